@@ -1,0 +1,1 @@
+"""Measurements of a run on this computer, beside its peers."""
