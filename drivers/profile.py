@@ -92,13 +92,13 @@ class Input:
         _normalise(self, shape=shape)
         low, high = self._numbers("low"), self._numbers("high")
         if not np.all(low <= high):
-            raise UsageError(f"an input's low limit {self.low} must not be above its high limit {self.high}")
+            raise UsageError(f"an input's low limit {low} must not be above its high limit {high}")
         if self.has_constant_safe:
             safe = self._numbers("safe")
             if not np.all((low <= safe) & (safe <= high) & np.isfinite(safe)):
-                raise UsageError(f"the safe value {self.safe} is outside the limits {self.low} to {self.high}")
+                raise UsageError(f"the safe value {safe} is outside the limits {low} to {high}")
         if self.max_slew is not None and (self.whole or not np.all(self._numbers("max_slew") > 0)):
-            raise UsageError(f"max_slew must be above 0, on an input that is not whole; it is {self.max_slew}")
+            raise UsageError(f"max_slew must be above 0, on an input that is not whole; it is {self.max_slew!r}")
 
     def _numbers(self, name: str) -> np.ndarray:
         value = getattr(self, name)
@@ -138,6 +138,7 @@ class Profile:
     reaction_delay_ms: float = 0.0
     watchdog_ms: float | None = None
     hardware_timeout_ms: float | None = None
+    reflexes: str = ""
     actions: tuple[str, ...] = ()
     routines: tuple[str, ...] = ()
 

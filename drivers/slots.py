@@ -109,9 +109,8 @@ def sense_tag(value: object) -> tuple[SenseTag, float]:
     return SenseTag.OTHER, 0.0
 
 
-def read_sense(slots: Slots, at: int) -> tuple[Any, str | None]:
+def read_sense(cell: bytes) -> tuple[Any, str | None]:
     """A sense's value and its error, of which one is `None`."""
-    cell = slots[at : at + SENSE_SLOTS].tobytes()
     tag, _, length = _SENSE_HEAD.unpack_from(cell)
     if not tag:
         return None, "it has not been computed"

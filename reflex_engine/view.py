@@ -6,7 +6,7 @@ from typing import Any
 
 from reflexarc.drivers.errors import UsageError, unknown_name
 from reflexarc.drivers.profile import RESERVED_SIGNALS
-from reflexarc.drivers.slots import CommandError, Slots, command_numbers, read_sense, read_signal
+from reflexarc.drivers.slots import SENSE_SLOTS, CommandError, Slots, command_numbers, read_sense, read_signal
 from reflexarc.reflex_engine.layout import DT, ELAPSED, TIME, Layout, SignalPlace
 
 
@@ -93,7 +93,7 @@ class View(Lookup):
         return self._around.image(name, value) if place.signal.kind == "image" else value
 
     def _sense(self, name: str, at: int) -> Any:
-        value, error = read_sense(self._heap, at)
+        value, error = read_sense(self._heap[at : at + SENSE_SLOTS].tobytes())
         if error:  # reading it as None would quietly switch a guard off
             raise UsageError(f"the sense {name!r} has failed: {error}")
         return value

@@ -1,0 +1,129 @@
+"""How a device is named, and how its driver is found."""
+
+import hashlib
+import importlib
+import importlib.machinery
+import importlib.metadata
+import importlib.util
+import inspect
+import os
+import pickle
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from reflexarc.drivers.driver import Driver
+from reflexarc.drivers.errors import UsageError, unknown_name
+from reflexarc.drivers.ports.serial_line import split_address, stable_name
+from reflexarc.drivers.ports.zeromq import checked_address
+from reflexarc.drivers.shipping import ship
+
+ENTRY_POINTS = "reflexarc.drivers"
+
+# In `NAME:TEXT`, the text is the driver's first argument.
+BUILT_IN = {
+    "sim": "reflexarc.drivers.sim:simulator",
+}
+
+
+class Attachment(msgspec.Struct, frozen=True):
+    """One device of a robot, as the user named it. `pickled` is a driver that was given as an object."""
+
+    name: str
+    driver: str
+    args: dict[str, Any] = {}
+    prefix: str = ""
+    optional: bool = False
+    pickled: bytes | None = None
+
+    @property
+    def is_remote(self) -> bool:
+        return self.driver.startswith(("serial:", "tcp://", "ipc://"))
+
+    @property
+    def identity(self) -> str:
+        """The same for the same device in every run."""
+        return hashlib.sha256(repr((self.driver, sorted(self.args.items()))).encode()).hexdigest()[:24]
+
+
+def resolved(driver: str, folder: Path) -> str:
+    """A driver's name in the form that means the same in any process and after replugging."""
+    if driver.startswith("serial:"):
+        port, baud = split_address(driver)
+        return f"serial:{stable_name(port)}@{baud}"
+    if driver.startswith(("tcp://", "ipc://")):
+        return checked_address(driver)
+    file, _, class_name = driver.rpartition(":") if ".py:" in driver.lower() else (driver, "", "")
+    if not file.lower().endswith(".py"):
+        return driver
+    path = (folder / Path(file).expanduser()).resolve()
+    if not path.is_file():
+        raise UsageError(f"the driver's file {path} does not exist")
+    if not class_name:
+        raise UsageError(f"name the driver's class too, as in {file}:MyDriver")
+    return f"{path}:{class_name}"
+
+
+def attach(robot: "str | Driver | type[Driver]") -> Attachment:
+    """The one device that a name, a driver class or a driver stands for."""
+    if isinstance(robot, str):
+        return Attachment(robot, resolved(robot, Path.cwd()))
+    kind = robot if isinstance(robot, type) else type(robot)
+    if not issubclass(kind, Driver):
+        raise UsageError(f"a robot is a name, a Driver class or a Driver, not {robot!r:.100}")
+    file = getattr(inspect.getmodule(kind), "__file__", "")
+    settings = {} if robot is kind else {k: v for k, v in vars(robot).items() if isinstance(v, str | int | Path)}
+    args = {name: str(value) for name, value in settings.items()}
+    return Attachment(kind.__name__, f"{file}:{kind.__qualname__}", args, pickled=ship(robot, "the driver"))
+
+
+def load_driver(attachment: Attachment) -> Driver:
+    """Make the driver, which runs the user's code: only a worker does this."""
+    if attachment.pickled:
+        given = pickle.loads(attachment.pickled)
+        driver = given() if isinstance(given, type) else given
+    else:
+        make, arguments = _find(attachment.driver)
+        driver = make(*arguments, **attachment.args)
+    if not isinstance(driver, Driver):
+        raise UsageError(f"{attachment.driver} is not a subclass of reflexarc.Driver")
+    return driver
+
+
+def _find(name: str) -> tuple[Any, list[str]]:
+    file, _, member = name.rpartition(":")
+    if file.lower().endswith(".py"):
+        return _member(_run_file(Path(file)), member), []
+    first, _, rest = name.partition(":")
+    installed = BUILT_IN
+    if first not in BUILT_IN:
+        installed = BUILT_IN | {
+            entry.name: entry.value for entry in importlib.metadata.entry_points(group=ENTRY_POINTS)
+        }
+    if first in installed:
+        module, _, member = installed[first].partition(":")
+        return _member(importlib.import_module(module), member), [rest] if rest else []
+    sys.path.append(os.fspath(Path.cwd()))
+    if not (rest and first.partition(".")[0].isidentifier() and importlib.util.find_spec(first.partition(".")[0])):
+        raise UsageError(unknown_name("driver or module", first, installed))
+    return _member(importlib.import_module(first), rest), []
+
+
+def _run_file(path: Path) -> Any:
+    sys.path.insert(0, str(path.parent))
+    name = path.stem if path.stem not in sys.modules else f"{path.stem}_driver"
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_loader(name, loader)
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def _member(module: Any, name: str) -> Any:
+    if not hasattr(module, name):
+        classes = [member for member, value in vars(module).items() if isinstance(value, type)]
+        raise UsageError(f"{module.__file__}: {unknown_name('class', name, classes)}")
+    return getattr(module, name)

@@ -1,0 +1,143 @@
+"""The process that stands for a device: a worker with its driver, or a relay to a worker elsewhere."""
+
+import contextlib
+import gc
+import signal
+import sys
+from pathlib import Path
+from subprocess import PIPE, Popen
+
+import filelock
+import msgspec
+
+from reflexarc.drivers import frames
+from reflexarc.drivers.attachment import Attachment, load_driver
+from reflexarc.drivers.driver import Driver
+from reflexarc.drivers.errors import DeviceError, UsageError, explain
+from reflexarc.drivers.folders import runs_folder
+from reflexarc.drivers.frames import Kind
+from reflexarc.drivers.kernel import end_with_parent, enter_realtime, limit_realtime_bursts, start_module
+from reflexarc.drivers.ports.local import LocalPort
+from reflexarc.drivers.ports.port import LinkClosedError, Port, wait
+from reflexarc.drivers.ports.serial_line import SerialPort
+from reflexarc.drivers.ports.zeromq import ConnectingPort, ListeningPort
+from reflexarc.drivers.worker import Mailbox, Worker
+
+# A lone device goes before the cycle, so that a command is written the moment that it is sent. Among
+# several, none may delay the cycle, and so the others.
+LONE_DEVICE_PRIORITY, CYCLE_PRIORITY, SHARED_DEVICE_PRIORITY, INTERPRETER_PRIORITY = 42, 41, 40, 20
+_SLOWEST_REALTIME_PERIOD = 0.02
+USAGE_STATUS = 2
+
+
+class Assignment(msgspec.Struct):
+    """What a device's process is to do: serve a run through the `sockets`, or whoever comes to `listen`."""
+
+    attachment: Attachment
+    sockets: tuple[int, int] | None = None
+    folder: str = ""
+    number: int = 0
+    core: int | None = None  # given only to a robot's lone device
+    listen: str = ""
+    allow_senses: bool = True
+    path: list[str] = []
+
+
+def start_device_process(assignment: Assignment, **options: object) -> Popen[bytes]:
+    process = start_module("drivers.device_process", fds=assignment.sockets or (), stdin=PIPE, **options)
+    assert process.stdin
+    with contextlib.suppress(BrokenPipeError), process.stdin:
+        process.stdin.write(msgspec.msgpack.encode(assignment))
+    return process
+
+
+def _enter_realtime(assignment: Assignment) -> None:
+    gc.freeze()  # a full collection of all that was imported would take many periods
+    limit_realtime_bursts()
+    is_shared = assignment.core is None and not assignment.listen
+    enter_realtime(SHARED_DEVICE_PRIORITY if is_shared else LONE_DEVICE_PRIORITY, assignment.core)
+
+
+def _work(assignment: Assignment, port: Port) -> None:
+    driver = load_driver(assignment.attachment)
+    mailbox = driver._listener = Mailbox()
+    with contextlib.ExitStack() as cleanup:
+        lock = filelock.FileLock(runs_folder() / f"device-{assignment.attachment.identity}.lock")
+        if _may_be_physical(driver):
+            try:
+                cleanup.enter_context(lock.acquire(timeout=1))
+            except filelock.Timeout:
+                raise DeviceError("another run is using it") from None
+        driver.open()
+        cleanup.callback(driver.close)
+        if not _may_be_physical(driver):
+            lock.release()
+        images = None if assignment.listen else (Path(assignment.folder), assignment.number)
+        worker = Worker(driver, mailbox, port, images, assignment.allow_senses)
+        cleanup.callback(worker.end)
+        cleanup.callback(signal.signal, signal.SIGTERM, signal.SIG_IGN)  # nothing interrupts going safe
+        worker.begin()
+        if assignment.listen:
+            print(f"serving {assignment.attachment.name} on {assignment.listen}", flush=True)
+        if 0 < worker.profile.period <= _SLOWEST_REALTIME_PERIOD:  # one that is not paced would spin
+            _enter_realtime(assignment)
+        with contextlib.suppress(LinkClosedError) if assignment.sockets else contextlib.nullcontext():
+            worker.serve()
+
+
+def _may_be_physical(driver: Driver) -> bool:
+    return bool(getattr(getattr(driver, "profile", None), "physical", True))
+
+
+def _relay(assignment: Assignment, run: Port) -> None:
+    address = assignment.attachment.driver
+    device = SerialPort(address) if address.startswith("serial:") else ConnectingPort(address)
+    try:
+        while True:
+            ready = wait([run, device], 60)
+            for frame in device.receive(ready):
+                if len(frame) >= frames.HEAD.size:
+                    run.send(frame)
+                    if frame[1] == Kind.PROFILE and frame[0] == frames.VERSION and frames.read_profile(frame).max_hz:
+                        _enter_realtime(assignment)
+            try:
+                for frame in run.receive(ready):
+                    device.send(frame)
+            except LinkClosedError:
+                return
+    finally:
+        device.send(frames.frame(Kind.BYE, 0))
+        device.close()
+
+
+def _open_port(assignment: Assignment) -> Port:
+    if assignment.sockets:
+        return LocalPort(*assignment.sockets)
+    end_with_parent(signal.SIGTERM)
+    return (SerialPort if assignment.listen.startswith("serial:") else ListeningPort)(assignment.listen)
+
+
+def main() -> int:
+    assignment = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Assignment)
+    sys.path += [folder for folder in assignment.path if folder not in sys.path]
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    port = None
+    try:
+        port = _open_port(assignment)
+        (_relay if assignment.attachment.is_remote else _work)(assignment, port)
+    except Exception as error:
+        reason = str(error) if isinstance(error, LinkClosedError) else explain(error)
+        is_usage = isinstance(error, UsageError)
+        if port:
+            port.send(frames.fault_frame(0, reason, is_usage and not assignment.listen))
+        if assignment.listen:
+            print(f"{assignment.attachment.name}: {reason}", file=sys.stderr)
+        return USAGE_STATUS if is_usage else 1
+    finally:
+        if port:
+            port.close()
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,78 @@
+"""The class that a device's driver fills in."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeVar
+
+from reflexarc.drivers.profile import Profile
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+EMERGENCY_STOP = "EMERGENCY_STOP"
+EPISODE_ENDED = "EPISODE_ENDED"
+_ROLE = "_reflexarc_role"
+
+
+def action(method: Method) -> Method:
+    """Mark a driver's method as an action: a node with its name for `do` stops the robot and calls it."""
+    setattr(method, _ROLE, "action")
+    return method
+
+
+def routine(method: Method) -> Method:
+    """Mark a driver's generator method as a routine, for programs to run with `call(name, **arguments)`.
+
+    It yields a command each cycle and is sent the next state; what it returns is in the call's report.
+    """
+    setattr(method, _ROLE, "routine")
+    return method
+
+
+def marked_methods(driver: "Driver", role: str) -> tuple[str, ...]:
+    kind = type(driver)
+    return tuple(name for name in dir(kind) if getattr(getattr(kind, name, None), _ROLE, None) == role)
+
+
+class Listener(Protocol):
+    def emit(self, event: str, detail: dict[str, Any]) -> None: ...
+    def changed(self) -> None: ...
+
+
+class Driver:
+    """A device. Give it a `profile`, `read` and `write`; the rest is optional."""
+
+    profile: Profile
+    _listener: Listener | None = None
+
+    def open(self) -> None:
+        """Connect to the hardware. It may set `self.profile`."""
+
+    def close(self) -> None:
+        """Let go of the hardware. The inputs have been made safe."""
+
+    def read(self) -> Mapping[str, Any]:
+        """Every signal's value, once a cycle."""
+        raise NotImplementedError(f"{type(self).__name__} needs a read() method")
+
+    def write(self, command: dict[str, Any]) -> None:
+        """Apply a command. It has every input, already checked."""
+        raise NotImplementedError(f"{type(self).__name__} needs a write(command) method")
+
+    def pause(self, by: str) -> None:
+        """The unit called `by` has taken the body from a call that will go on later."""
+
+    def resume(self) -> None:
+        """The paused call goes on."""
+
+    def safe(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Safe values that depend on the state. A driver that has this is read and written every cycle."""
+        return {}
+
+    def emit(self, event: str, **detail: Any) -> None:
+        """Raise a named event, from any thread. `"EMERGENCY_STOP"` latches the run's emergency stop."""
+        if self._listener:
+            self._listener.emit(event, detail)
+
+    def changed(self) -> None:
+        """Have the state read now and not at the next cycle, from any thread."""
+        if self._listener:
+            self._listener.changed()

@@ -1,0 +1,1 @@
+"""The three ways that frames travel: local sockets, ZeroMQ and a serial line."""

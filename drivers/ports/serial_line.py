@@ -1,0 +1,97 @@
+"""The port over a serial line. A frame and its CRC-32 are COBS-encoded, between zero bytes."""
+
+import contextlib
+import zlib
+from pathlib import Path
+
+import serial
+from cobs import cobs
+
+from reflexarc.drivers.errors import DeviceError, UsageError
+from reflexarc.drivers.frames import MAX_FRAME_BYTES, Kind
+from reflexarc.drivers.ports.port import LinkClosedError, Port
+
+DEFAULT_BAUD = 115_200
+_LONGEST_ENCODED = cobs.max_encoded_length(MAX_FRAME_BYTES + 4)
+_STABLE_NAMES = Path("/dev/serial/by-id")
+
+
+def encode(frame: bytes) -> bytes:
+    return b"\0" + bytes(cobs.encode(frame + zlib.crc32(frame).to_bytes(4, "little"))) + b"\0"
+
+
+class Deframer:
+    """Finds the whole frames in a stream with noise, gaps and damage."""
+
+    def __init__(self) -> None:
+        self._partial = bytearray()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        *finished, rest = data.split(b"\0")
+        found = []
+        for piece in finished:
+            encoded, self._partial = bytes(self._partial) + piece, bytearray()
+            with contextlib.suppress(cobs.DecodeError):
+                decoded = cobs.decode(encoded)
+                if len(decoded) > 4 and zlib.crc32(decoded[:-4]) == int.from_bytes(decoded[-4:], "little"):
+                    found.append(decoded[:-4])
+        self._partial += rest
+        if len(self._partial) > _LONGEST_ENCODED:
+            self._partial.clear()
+        return found
+
+
+def stable_name(port: str) -> str:
+    """The name under which a USB device comes back after replugging, if it has one."""
+    return next((str(link) for link in _STABLE_NAMES.glob("*") if link.resolve() == Path(port).resolve()), port)
+
+
+def open_serial(port: str, baud: int) -> serial.Serial:
+    """Open a port for this process alone, with reads and writes that never wait."""
+    try:
+        return serial.Serial(port, baud, timeout=0, write_timeout=0, exclusive=True)
+    except (OSError, ValueError) as error:
+        cause = error.__context__
+        if isinstance(cause, BlockingIOError):
+            raise DeviceError(f"the serial port {port} is in use by another program") from None
+        raise DeviceError(f"cannot open the serial port {port}: {getattr(cause, 'strerror', error)}") from None
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """The port and the baud rate in `serial:PORT` or `serial:PORT@BAUD`."""
+    port, _, baud = address.removeprefix("serial:").partition("@")
+    if not port or (baud and not baud.isdecimal()):
+        raise UsageError(f"{address} is not a serial address; write serial:PORT or serial:PORT@BAUD")
+    return port, int(baud or DEFAULT_BAUD)
+
+
+class SerialPort(Port):
+    def __init__(self, address: str) -> None:
+        self._line = open_serial(*split_address(address))
+        self._deframer = Deframer()
+        self._backlog = b""
+        self.readers = [self._line.fileno()]
+
+    def receive(self, ready: list[int]) -> list[bytes]:
+        try:
+            self._flush()
+            return self._deframer.feed(self._line.read(65_536)) if self.readers[0] in ready else []
+        except OSError:
+            raise LinkClosedError(f"the serial port {self._line.port} has gone") from None
+
+    def send(self, frame: bytes) -> None:
+        with contextlib.suppress(OSError):  # the next receive reports it
+            # On a line that is too slow, a queue of states would only grow stale.
+            is_behind = frame[1] == Kind.STATE and (self._backlog or self._line.out_waiting > len(frame))
+            if not is_behind and len(self._backlog) < _LONGEST_ENCODED:
+                self._backlog += encode(frame)
+                self._flush()
+
+    def _flush(self) -> None:
+        if self._backlog:
+            with contextlib.suppress(serial.SerialTimeoutException):
+                self._backlog = self._backlog[self._line.write(self._backlog) :]
+        self.writers = self.readers if self._backlog else ()
+
+    def close(self) -> None:
+        self._line.close()

@@ -1,0 +1,377 @@
+"""The worker: it paces a driver, answers a run's frames, and makes the device safe when the run falls silent."""
+
+import math
+import os
+import queue
+import signal
+import struct
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from reflexarc.drivers import frames
+from reflexarc.drivers.driver import EMERGENCY_STOP, Driver, marked_methods
+from reflexarc.drivers.errors import DeviceError, explain
+from reflexarc.drivers.frames import COMMAND_HEAD, HEAD, STATE_HEAD, VERSION, Kind, Message
+from reflexarc.drivers.kernel import SignalTimer
+from reflexarc.drivers.ports.port import Port, wait
+from reflexarc.drivers.profile import Profile
+from reflexarc.drivers.routines import Routines
+from reflexarc.drivers.safety import SafetyLayer
+from reflexarc.drivers.senses import Senses
+from reflexarc.drivers.slots import read_sense, total_slots
+from reflexarc.drivers.state_writer import StateWriter
+
+_WRAP = 1 << 32
+_HEARTBEAT_SECONDS = 0.25
+_UNPACED_SECONDS = 0.001  # stands in for the period of a device that has none
+
+
+class Mailbox:
+    """Takes a driver's events and changes from any thread, and wakes the worker for them."""
+
+    def __init__(self) -> None:
+        self.events: queue.SimpleQueue[frames.Event] = queue.SimpleQueue()
+        self.has_changed = False
+        self.bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+
+    def emit(self, event: str, detail: dict[str, Any]) -> None:
+        message = frames.Event(str(event), detail)
+        frames.message_frame(0, message)  # so that detail which cannot be sent fails in the driver's own line
+        self.events.put(message)
+        os.eventfd_write(self.bell, 1)
+
+    def changed(self) -> None:
+        self.has_changed = True
+        os.eventfd_write(self.bell, 1)
+
+
+class Receipts:
+    """What the next state says about the commands of one connection."""
+
+    def __init__(self) -> None:
+        self.received = self.lost = self.trips = self.refused_owner = self.refused_slot = 0
+        self.refused_value = 0.0
+
+
+class Worker:
+    """Serves one open driver on one port. `images` is the folder and the device number for shared pictures."""
+
+    def __init__(
+        self,
+        driver: Driver,
+        mailbox: Mailbox,
+        port: Port,
+        images: tuple[Path, int] | None,
+        allow_senses: bool,
+    ) -> None:
+        self._driver, self._mailbox, self._port, self._is_local = driver, mailbox, port, images is not None
+        self.profile = profile = _full_profile(driver, allow_senses)
+        self._writer = writer = StateWriter(profile, images)
+        self._input_slots = total_slots(profile.inputs.values())
+        self._command = struct.Struct(f"{COMMAND_HEAD.format}{self._input_slots}d{len(profile.inputs)}I")
+        self._applied = struct.Struct(f"<{self._input_slots}d")
+        self._routines = Routines(
+            driver, profile, writer.slots[writer.shape.proposal : writer.shape.signals], self._tell
+        )
+        self._senses: Senses | None = None
+        self._sense_tickets: dict[int, int] = {}
+        self._computes_safe = type(driver).safe is not Driver.safe and not profile.step_seconds
+        self._watchdog = math.inf if profile.is_stepped_simulation else profile.watchdog_seconds
+
+        self._state: Mapping[str, Any] = {}
+        self._safety = SafetyLayer(profile, {})
+        self._receipts = Receipts()
+        self._connection = self._states_sent = 0
+        self._halted = False
+        self._read_due = self._watchdog_due = math.inf
+        self._last_read = self._last_write = self._streaming_until = 0.0
+
+    def begin(self) -> None:
+        """Go safe before all else, which a worker that replaces a dead one must."""
+        self._read()
+        self._safety = SafetyLayer(self.profile, self._state)
+        if not self.profile.is_stepped_simulation:
+            self._write()
+        if self._computes_safe:
+            self._read_due = time.monotonic()
+
+    def serve(self) -> None:
+        hang_timer = SignalTimer(signal.SIGKILL)
+        hang_seconds = 60.0 if self.profile.is_stepped_simulation else 2 * self._watchdog + 2 * _HEARTBEAT_SECONDS
+        heartbeat_due = 0.0
+        try:
+            while True:
+                now = time.monotonic()
+                if now >= heartbeat_due:
+                    hang_timer.set(hang_seconds)
+                    heartbeat_due = now + _HEARTBEAT_SECONDS
+                self._wait(min(self._read_due, self._watchdog_due, heartbeat_due) - now)
+                now = time.monotonic()
+                if now >= self._watchdog_due:
+                    self._check_watchdog()
+                if now >= self._read_due:
+                    self._cycle(now)
+        finally:
+            hang_timer.set(hang_seconds + 5)  # going safe and closing may take longer, but not for ever
+
+    def end(self) -> None:
+        try:
+            if self._safety.is_driven or not self.profile.is_stepped_simulation:
+                self._safety.go_safe(self._state)
+                self._write(computed=False)
+        finally:
+            self._routines.drop_all()
+            self._drop_senses()
+
+    def _wait(self, seconds: float) -> None:
+        senses = self._senses
+        bells = [self._mailbox.bell, senses.fileno()] if senses and senses.busy else [self._mailbox.bell]
+        ready = wait([self._port], seconds, bells)
+        for data in self._port.receive(ready):
+            self._on_frame(data)
+        if self._mailbox.bell in ready:
+            os.eventfd_read(self._mailbox.bell)
+            self._empty_mailbox()
+        if senses and senses is self._senses and len(bells) > 1 and bells[1] in ready:
+            senses.compute(self._state, 0)
+            self._advance_senses()
+
+    # One cycle: read, then send the state.
+
+    def _cycle(self, now: float) -> None:
+        period = self.profile.period
+        missed = int((now - self._read_due) / period) if period else 0
+        self._last_read = self._read_due + missed * period
+        self._read_due = math.inf
+        if self._computes_safe or (period and now < self._streaming_until and not self.profile.step_seconds):
+            self._read_due = self._last_read + (period or _UNPACED_SECONDS)
+            self._states_sent += missed
+        self._read()
+        if self._computes_safe and not self._safety.is_driven:
+            self._write()
+        if self._streaming_until or not self._computes_safe:
+            self._publish()
+        if now >= self._streaming_until:
+            self._streaming_until = 0.0
+
+    def _read(self) -> None:
+        self._mailbox.has_changed = False
+        state = self._driver.read()
+        self._writer.write(state)
+        self._state = state
+
+    def _publish(self) -> None:
+        if self._routines.owner:
+            self._routines.propose(self._state)
+        if self._senses:
+            self._senses.compute(self._state, None if self.profile.step_seconds else self._sense_patience)
+        self._send_state()
+
+    @property
+    def _sense_patience(self) -> float:
+        return min((self.profile.period or _UNPACED_SECONDS) / 2, self._watchdog / 4)
+
+    def _send_state(self) -> None:
+        if not self._mailbox.events.empty():  # an event comes before the state that follows it
+            self._send_events()
+        if not self._connection:
+            return
+        self._states_sent += 1
+        receipts, buffer = self._receipts, self._writer.buffer
+        STATE_HEAD.pack_into(
+            buffer, 0, VERSION, Kind.STATE, self._connection, self._states_sent % _WRAP, _stamp(),
+            receipts.received, receipts.lost % _WRAP, receipts.refused_owner, receipts.refused_slot,
+            receipts.trips, self._routines.owner, receipts.refused_value,
+        )  # fmt: skip
+        self._applied.pack_into(buffer, STATE_HEAD.size, *self._safety.applied())
+        state = bytes(buffer[: 8 * self._writer.shape.senses])
+        self._port.send(state + self._senses.packed() if self._senses else state)
+
+    def _ask_for_read(self) -> None:
+        self._read_due = min(self._read_due, max(time.monotonic(), self._last_read + self.profile.period))
+
+    # Commands and going safe.
+
+    def _on_command(self, data: bytes) -> None:
+        if len(data) != self._command.size:
+            return None
+        _, _, _, number, stamp, trips, action, *_ = fields = self._command.unpack(data)
+        values, owners = fields[7 : 7 + self._input_slots], fields[7 + self._input_slots :]
+        receipts, stepped = self._receipts, self.profile.step_seconds
+        ahead = (number - receipts.received) % _WRAP
+        is_late = not stepped and (_stamp() - stamp) % _WRAP > self._watchdog * 1000
+        is_barred = (self._halted or trips != receipts.trips or is_late) and any(owners)
+        if not 0 < ahead < _WRAP // 2 or is_barred:
+            return self._send_state() if stepped else None
+
+        now = time.monotonic()
+        if refusal := self._safety.refusal(values, owners):
+            receipts.refused_owner, receipts.refused_slot = refusal
+            receipts.refused_value = values[receipts.refused_slot]
+            self._safety.go_safe(self._state)
+        else:
+            self._safety.accept(values, owners, self._state, stepped or self._slew_seconds(now))
+        self._write()
+        if 0 < action <= len(self.profile.actions):
+            getattr(self._driver, self.profile.actions[action - 1])()
+        receipts.received, receipts.lost = number, receipts.lost + ahead - 1
+        self._last_write, self._watchdog_due = now, now + self._watchdog
+        if self._routines.owner:
+            self._routines.carried_out(owners)
+        return self._ask_for_read() if stepped else None
+
+    def _slew_seconds(self, now: float) -> float:
+        """The time that a ramp may use: a gap in the commands is not made up for with a jump."""
+        return min(now - self._last_write, self.profile.period or 10 * _UNPACED_SECONDS)
+
+    def _write(self, computed: bool = True) -> None:
+        if computed and type(self._driver).safe is not Driver.safe:
+            self._safety.use_computed_safe(self._driver.safe(self._state))
+        if self.profile.inputs or self.profile.step_seconds:
+            self._driver.write(self._safety.command())
+
+    def _check_watchdog(self) -> None:
+        self._watchdog_due = math.inf
+        if self._safety.is_off_safe:
+            self._go_safe()
+            self._ask_for_read()
+
+    def _go_safe(self) -> None:
+        """Go safe unasked. Commands that were decided before this is known are barred by the count of trips."""
+        if self._safety.is_driven:
+            self._safety.go_safe(self._state)
+            self._write()
+            self._receipts.trips = (self._receipts.trips + 1) % (1 << 16)
+        self._routines.drop_all()
+
+    # The other frames.
+
+    def _on_frame(self, data: bytes) -> None:
+        if len(data) < HEAD.size:
+            return
+        version, kind, connection, number = HEAD.unpack_from(data)
+        if version != VERSION:
+            self._port.send(frames.fault_frame(0, f"it speaks protocol version {VERSION}, not {version}"))
+        elif kind == Kind.COMMAND and connection == self._connection != 0:
+            self._on_command(data)
+        elif kind == Kind.HELLO:
+            if connection != self._connection:
+                self._connect(connection)
+            self._port.send(frames.profile_frame(connection, self.profile, self._halted))
+        elif kind == Kind.HALT:
+            self._halt()
+        elif kind == Kind.BYE and connection in (0, self._connection):
+            self._connect(0)
+        elif connection == self._connection != 0:
+            self._on_order(kind, number, data)
+
+    def _connect(self, connection: int) -> None:
+        self._go_safe()
+        self._drop_senses()
+        self._connection, self._receipts, self._streaming_until = connection, Receipts(), 0.0
+        self._halted &= self.profile.physical
+
+    def _halt(self) -> None:
+        self._halted = True
+        self._go_safe()
+
+    def _on_order(self, kind: int, number: int, data: bytes) -> None:
+        if kind == Kind.READ and self.profile.step_seconds:
+            self._send_state()
+        elif kind == Kind.READ:
+            self._streaming_until = time.monotonic() + number / 1000
+            self._ask_for_read()
+        elif kind == Kind.RESET:
+            self._halted = False
+        elif kind == Kind.MESSAGE:
+            self._on_message(frames.read_message(data))
+
+    def _on_message(self, message: Message | None) -> None:
+        match message:
+            case frames.Pause():
+                self._driver.pause(message.by)
+            case frames.Resume():
+                self._driver.resume()
+            case frames.RunRoutine() if not self._halted:
+                self._routines.run(message)
+                if self.profile.step_seconds:
+                    self._publish()
+            case frames.DropRoutine():
+                self._routines.drop(message.owner)
+            case frames.DefineSense():
+                self._define_sense(message)
+            case frames.DropSense() if self._senses:
+                self._senses.change(message)
+            case frames.Invoke() if self._is_local:
+                self._invoke(message)
+
+    def _invoke(self, order: frames.Invoke) -> None:
+        try:
+            answer = frames.Answer(order.ticket, getattr(self._driver, order.action)(**order.arguments))
+        except ValueError as error:
+            answer = frames.Answer(order.ticket, error=explain(error))
+        self._empty_mailbox()
+        self._tell(answer)
+
+    def _tell(self, message: Message) -> None:
+        if self._connection:
+            self._port.send(frames.message_frame(self._connection, message))
+
+    def _empty_mailbox(self) -> None:
+        self._send_events()
+        if self._mailbox.has_changed:
+            self._read()
+            self._publish()
+
+    def _send_events(self) -> None:
+        while not self._mailbox.events.empty():
+            event = self._mailbox.events.get()
+            if event.name == EMERGENCY_STOP:
+                self._halt()
+                self._port.send(frames.frame(Kind.HALT, self._connection))
+            else:
+                self._tell(event)
+
+    # Senses.
+
+    def _define_sense(self, order: frames.DefineSense) -> None:
+        if not self.profile.senses or (order.pickled and not self._is_local):
+            return self._tell(frames.Answer(order.ticket, error="this worker does not run that sense"))
+        self._senses = self._senses or Senses()
+        self._senses.change(order)
+        self._sense_tickets[order.ticket] = order.cell
+        if not (self._streaming_until or self.profile.step_seconds):
+            self._read()
+        return self._advance_senses()
+
+    def _advance_senses(self) -> None:
+        """Answer each definition once its first value is in a state."""
+        assert self._senses
+        if self._senses.has_changes:
+            self._senses.compute(self._state, 0)
+        ready = {ticket: cell for ticket, cell in self._sense_tickets.items() if cell in self._senses.cells}
+        if ready:
+            self._send_state()
+        for ticket, cell in ready.items():
+            del self._sense_tickets[ticket]
+            self._tell(frames.Answer(ticket, *read_sense(self._senses.cells[cell])))
+
+    def _drop_senses(self) -> None:
+        if self._senses:
+            self._senses.close()
+        self._senses, self._sense_tickets = None, {}
+
+
+def _stamp() -> int:
+    return time.monotonic_ns() // 1_000_000 % _WRAP
+
+
+def _full_profile(driver: Driver, allow_senses: bool) -> Profile:
+    profile = getattr(driver, "profile", None)
+    if not isinstance(profile, Profile):
+        raise DeviceError(f"{type(driver).__name__} needs a `profile = Profile(...)`, or an open() that sets one")
+    actions, routines = marked_methods(driver, "action"), marked_methods(driver, "routine")
+    return replace(profile, actions=actions, routines=routines, senses=profile.senses and allow_senses)
