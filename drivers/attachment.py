@@ -24,6 +24,9 @@ ENTRY_POINTS = "reflexarc.drivers"
 
 # In `NAME:TEXT`, the text is the driver's first argument.
 BUILT_IN = {
+    "dynamixel": "reflexarc.drivers.servos.chain:DynamixelChain",
+    "feetech": "reflexarc.drivers.servos.chain:FeetechChain",
+    "so101": "reflexarc.drivers.servos.so101:SO101",
     "sim": "reflexarc.drivers.sim:simulator",
 }
 
