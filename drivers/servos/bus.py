@@ -67,20 +67,19 @@ class Bus:
         self, servos: Sequence[int], block: Block, seconds: float = SETUP_SECONDS, tries: int = _SETUP_TRIES
     ) -> dict[int, list[int]]:
         """The block's values from each servo that answers within so many tries and seconds."""
-        deadline = time.monotonic() + seconds
         answers: dict[int, list[int]] = {}
         self._forget_input()
-        groups, slack = [servos], _FIRST_SLACK_SECONDS
+        deadline = time.monotonic() + seconds
+        groups, slack = [servos] if servos else [], _FIRST_SLACK_SECONDS
         for _ in range(tries):
             for group in groups:
-                if group[0] not in answers:
-                    self._ask(group, block, answers, slack)
-                if time.monotonic() > deadline:
-                    break
+                remaining = deadline - time.monotonic()
+                if remaining > 0 and group[0] not in answers:  # a late reply may have come meanwhile
+                    self._ask(group, block, answers, min(slack, remaining))
             # A servo waits for the one before it to answer, so only asking each alone shows which is silent.
             groups = [[servo] for servo in servos if servo not in answers]
             slack = min(2 * slack, _LONGEST_SLACK_SECONDS)
-            if not groups or time.monotonic() > deadline:
+            if not groups:
                 break
         return {servo: answers[servo] for servo in servos if servo in answers}
 
@@ -108,7 +107,7 @@ class Bus:
         for _ in range(_SETUP_TRIES):
             self.write(name, pending)
             awaited = [servo for servo in pending if servo not in excused]
-            answers = self.read(awaited, block, tries=3) if awaited else {}
+            answers = self.read(awaited, block, tries=3)
             done = {servo for servo, (value,) in answers.items() if abs(value - pending[servo]) <= within}
             pending = {servo: pending[servo] for servo in awaited if servo not in done}
             if not pending or time.monotonic() > deadline:

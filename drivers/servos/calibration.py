@@ -50,8 +50,10 @@ def calibration_files(wanted: str) -> list[Path]:
 def read_calibration(path: Path, names: Sequence[str]) -> Calibration:
     try:
         entries = msgspec.convert(json.loads(path.read_bytes()), dict[str, object])
-    except (OSError, ValueError) as error:
-        raise UsageError(f"cannot read the calibration {path}: {getattr(error, 'strerror', error)}") from None
+    except OSError as error:
+        raise UsageError(f"cannot read the calibration {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise UsageError(f"the calibration {path} is not a JSON object: {error}") from None
     calibration = {}
     for name in names:
         try:

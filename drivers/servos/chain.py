@@ -83,7 +83,8 @@ class ServoChain(Driver):
             if direction:
                 (low, high), goal = joint.limits, joint.angle(self._goals[joint.servo])
                 step = abs(goal - state[joint.name]) * min(1, self.profile.period / _EASING_SECONDS)
-                eased[joint.name] = min(max(goal - direction * max(step, RADIANS_PER_TICK), low), high)
+                if low <= (nearer := goal - direction * max(step, RADIANS_PER_TICK)) <= high:
+                    eased[joint.name] = nearer
         return eased
 
     def close(self) -> None:

@@ -55,13 +55,12 @@ class EmulatedServo:
         seconds, self._clock = now - self._clock, now
         is_on, patience = self["torque"], self._timeout * TIMEOUT_UNIT_MS / 1000
         times_out = is_on and 0 < patience < seconds
-        start, goal = self.position, self["goal"]
-        if is_on:
-            reach = _TICKS_PER_SECOND * (patience if times_out else seconds)
-            self.position = min(max(goal, start - reach, self.walls[0]), start + reach, self.walls[1])
+        way = min(max(self["goal"], self.walls[0]), self.walls[1]) - self.position if is_on else 0
+        step = min(abs(way), _TICKS_PER_SECOND * (patience if times_out else seconds))
+        self.position += math.copysign(step, way)
         if times_out:
             self["timeout"], self["goal"] = _TIMED_OUT, round(self.position)
-        speed = min(max((self.position - start) / max(seconds, 1e-6), -_TICKS_PER_SECOND), _TICKS_PER_SECOND)
+        speed = math.copysign(_TICKS_PER_SECOND, way) if abs(way) - step >= 0.5 and not times_out else 0
         effort = min(max((self["goal"] - self.position) / _FULL_LOAD_TICKS, -1), 1) if is_on else 0
         self["position"] = round(self.position)
         self["velocity"] = round(speed * RADIANS_PER_TICK / self._velocity_unit)

@@ -40,7 +40,6 @@ class EmulatedBus:
         self.family, self.port = family, port
         self.servos = {servo: EmulatedServo(family) for servo in servos}
         self.corruption = 0.0
-        self.adapter_seconds = _ADAPTER_SECONDS
         self._random = random.Random(0)
         self._plugged = contextlib.ExitStack()
 
@@ -87,7 +86,7 @@ class EmulatedBus:
             requests, unfinished = self.family.split(unfinished + self._damaged(received))
             replies = b"".join(reply for request in requests for reply in self._answer(*request, now))
             if replies:
-                due = now + wire_seconds(len(received) + len(replies), _BAUD) + self.adapter_seconds
+                due = now + wire_seconds(len(received) + len(replies), _BAUD) + _ADAPTER_SECONDS
                 time.sleep(max(0, due - time.monotonic()))
                 with contextlib.suppress(BlockingIOError):  # nobody is reading
                     os.write(line, self._damaged(replies))

@@ -13,6 +13,7 @@ from reflexarc.drivers.servos.joint import Joint
 SERVO_ALARM = "SERVO_ALARM"
 MEASURED = ("position", "velocity", "load", "voltage", "temperature")
 _TRIES = 4
+_MAIN_SHARE, _EXTRA_SHARE = 1 / 4, 1 / 10  # of the patience, for one read: a whole poll must fit well within it
 _MISSES_BEFORE_FAULT = 5
 _POLLS_PER_CHECK = 10
 _BELIEVABLE_STEP_TICKS = 100
@@ -49,12 +50,10 @@ class Monitor:
         self._alarms = dict.fromkeys(self._servos, 0)
         self._checks = itertools.cycle(name for name in ("torque", "alarm", "timeout") if name in bus.family.registers)
         self._polls = 0
-        self._deadline = 0.0
 
     def poll(self) -> None:
         """Read every servo. One that does not answer keeps its last reading, until patience runs out."""
-        self._deadline = time.monotonic() + self._patience / 4
-        fresh = self._measure(self._servos)
+        fresh = self._measure(self._servos, _MAIN_SHARE)
         # A one-byte checksum passes some damaged replies, and holding a false position would throw the arm.
         if doubted := [servo for servo in fresh if self._step(servo, fresh[servo]) > _BELIEVABLE_STEP_TICKS]:
             fresh = {servo: fresh[servo] for servo in fresh if servo not in doubted} | self._measure(doubted)
@@ -63,11 +62,11 @@ class Monitor:
         if self._polls % _POLLS_PER_CHECK == 0:
             self._check(next(self._checks))
 
-    def _read(self, servos: Sequence[int], block: Block) -> dict[int, list[int]]:
-        return self._bus.read(servos, block, self._deadline - time.monotonic(), _TRIES)
+    def _read(self, servos: Sequence[int], block: Block, share: float = _EXTRA_SHARE) -> dict[int, list[int]]:
+        return self._bus.read(servos, block, share * self._patience, _TRIES)
 
-    def _measure(self, servos: Sequence[int]) -> dict[int, tuple[int, ...]]:
-        return {servo: self._arrange(values) for servo, values in self._read(servos, self._block).items()}
+    def _measure(self, servos: Sequence[int], share: float = _EXTRA_SHARE) -> dict[int, tuple[int, ...]]:
+        return {servo: self._arrange(values) for servo, values in self._read(servos, self._block, share).items()}
 
     def _step(self, servo: int, reading: tuple[int, ...]) -> int:
         return abs(reading[0] - self.readings[servo][0])
@@ -97,7 +96,7 @@ class Monitor:
         """Look at a register that says whether goals still have an effect, as a sync write gets no reply."""
         block = self._bus.family.block(name)
         answering = [servo for servo in self._servos if not self.misses[servo]]
-        for servo, (value,) in (self._read(answering, block) if answering else {}).items():
+        for servo, (value,) in self._read(answering, block).items():
             is_as_expected = value == self._alarms[servo] if name == "alarm" else value > 0
             if is_as_expected or self._read([servo], block).get(servo) != [value]:
                 continue
@@ -111,7 +110,7 @@ class Monitor:
                 self._emit(SERVO_ALARM, joint=joint.name, causes=self._causes(value))
 
     def why_limp(self, servo: int) -> str:
-        (alarm,) = self._bus.read([servo], self._bus.family.block("alarm"), tries=_TRIES).get(servo, [0])
+        (alarm,) = self._read([servo], self._bus.family.block("alarm")).get(servo, [0])
         if causes := self._causes(alarm):
             return f"it reports {' and '.join(causes)}; remove the cause, then switch its power off and on"
         return "its power may have dipped"
