@@ -54,7 +54,7 @@ class Pairs(_Entry, frozen=True):
 class Instance(_Entry, frozen=True):
     """An object, a class or a module, with those of its attributes that the code mentions."""
 
-    kind: Literal["object", "frozen", "enum"]
+    kind: Literal["object", "frozen", "enum", "module"]
     label: str
     attributes: dict[str, int]
 

@@ -36,7 +36,7 @@ MAX_VALUES = 20_000
 MAX_ARRAY_BYTES = 1 << 20
 MAX_TEXT_CHARACTERS = 1000
 _MAX_DEPTH = 60
-_LIBRARIES = {"builtins": builtins, "math": math, "numpy": np, "numpy.linalg": np.linalg}
+LIBRARIES = {"builtins": builtins, "math": math, "numpy": np, "numpy.linalg": np.linalg}
 _ITEM_KINDS: dict[type, Literal["list", "tuple", "set"]] = {
     list: "list",
     tuple: "tuple",
@@ -73,9 +73,10 @@ def shares_memory(fn: Callable[..., object], until: Callable[..., object]) -> bo
 
 
 @functools.cache
-def _library_names() -> dict[int, str]:
-    names = {id(module): name for name, module in _LIBRARIES.items()}
-    for prefix, module in _LIBRARIES.items():
+def library_names() -> dict[int, str]:
+    """The name of each module and function that the translator may know, by its id."""
+    names = {id(module): name for name, module in LIBRARIES.items()}
+    for prefix, module in LIBRARIES.items():
         for name, member in vars(module).items():
             if callable(member) and not name.startswith("_"):
                 names.setdefault(id(member), f"{prefix}.{name}")
@@ -130,7 +131,7 @@ class _Snapshot:
 
     def _entry(self, value: Any) -> Captured:
         kind = type(value)
-        if name := _library_names().get(id(value)):
+        if name := library_names().get(id(value)):
             return Library(name)
         if kind is FunctionType:
             return Opaque(f"{value.__name__}()") if _is_foreign(value.__module__) else self._function(value)
@@ -150,9 +151,7 @@ class _Snapshot:
             return Opaque(f"a {type(value).__name__} of {len(value):,} items")
         if isinstance(value, dict):
             return Pairs(self._add_all(value), self._add_all(value.values()))
-        return Items(
-            _ITEM_KINDS.get(type(value), "tuple"), self._add_all(value), getattr(value, "_fields", ())
-        )
+        return Items(_ITEM_KINDS.get(type(value), "tuple"), self._add_all(value), getattr(value, "_fields", ()))
 
     def _numbers(self, value: np.ndarray | np.generic) -> Captured:
         if value.dtype.kind not in "fiub":
@@ -195,12 +194,12 @@ class _Snapshot:
             label = f"a {kind.__name__}"
             plain = kind is SimpleNamespace or _has_plain_attributes(kind)
         if not plain:
-            return Opaque(
-                printable(getattr(value, "__name__", label) if _is_foreign(kind.__module__) else label)
-            )
+            return Opaque(printable(getattr(value, "__name__", label) if _is_foreign(kind.__module__) else label))
         if isinstance(value, enum.Enum):
             simple = not isinstance(value, enum.Flag | int | str | float) and kind.__eq__ is object.__eq__
             entry = Instance("enum" if simple else "frozen", f"{kind.__name__}.{value.name}", {})
+        elif isinstance(value, ModuleType):
+            entry = Instance("module", label, {})
         else:
             settable = kind is SimpleNamespace or kind.__setattr__ is object.__setattr__
             entry = Instance("object" if settable else "frozen", label, {})
@@ -254,9 +253,7 @@ def _has_plain_attributes(kind: type) -> bool:
     if issubclass(kind, enum.Enum):
         return True
     bases = [base for base in kind.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
-    return bool(bases) and not any(
-        _is_foreign(base.__module__) or "__getattribute__" in vars(base) for base in bases
-    )
+    return bool(bases) and not any(_is_foreign(base.__module__) or "__getattribute__" in vars(base) for base in bases)
 
 
 def _constant(value: Any) -> Captured:

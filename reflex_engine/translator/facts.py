@@ -36,9 +36,7 @@ def _flatten(value: object, slots: list[float], depth: int) -> str:
     if depth > _MAX_DEPTH:
         raise _UnreadableError
     match value:
-        case np.ndarray() if (
-            value.dtype.kind in "fiub" and value.size <= MAX_FACT_SLOTS and holds_exactly(value)
-        ):
+        case np.ndarray() if value.dtype.kind in "fiub" and value.size <= MAX_FACT_SLOTS and holds_exactly(value):
             slots.extend(value.ravel().tolist())
             form = f"{value.dtype.name}{value.shape}"  # the width matters: NumPy rounds and wraps at it
         case np.generic() if value.dtype.kind in "fiub" and value.itemsize <= 8:

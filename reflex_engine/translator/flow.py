@@ -293,9 +293,7 @@ class Flow:
                 if (method in MUTATING_METHODS or is_opaque) and not self._has_attributes(owner):
                     self._write({owner}, None, set())
             aliases = (
-                set()
-                if method in _COPYING_METHODS
-                else self._reach(o for o in owners if not self._has_attributes(o))
+                set() if method in _COPYING_METHODS else self._reach(o for o in owners if not self._has_attributes(o))
             )
         else:
             callees, aliases = self._visit(node.func, scope), set()
@@ -307,9 +305,7 @@ class Flow:
         return self._call(callees, arguments, keywords) | aliases
 
     def _has_attributes(self, thing: Thing) -> bool:
-        return isinstance(thing, int) and isinstance(
-            self._values[thing], captured.Instance | captured.Library
-        )
+        return isinstance(thing, int) and isinstance(self._values[thing], captured.Instance | captured.Library)
 
     def _elements(self, node: ast.expr, scope: _Scope) -> Things:
         if isinstance(node, ast.Tuple | ast.List):
@@ -383,9 +379,7 @@ class Flow:
                 self._write(self._visit(owner, scope), attribute, things)
             case ast.Subscript(owner, key):
                 texts = self._texts(self._use([key], scope))
-                self._write(
-                    self._visit(owner, scope), texts[0] if texts and len(texts) == 1 else None, things
-                )
+                self._write(self._visit(owner, scope), texts[0] if texts and len(texts) == 1 else None, things)
             case _:
                 for part in ast.iter_child_nodes(target):
                     if isinstance(part, ast.expr):

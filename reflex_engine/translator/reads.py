@@ -64,6 +64,4 @@ def _names_under(group: ViewPath, layout: Layout) -> tuple[str, Collection[str] 
         return "signal", layout.signals.keys() | RESERVED_SIGNALS
     if group == ("command",):
         return "input", layout.inputs
-    return "signal", layout.signals.keys() | {"sensed"} if len(group) == 1 and group[
-        0
-    ] in _HISTORIES else None
+    return "signal", layout.signals.keys() | {"sensed"} if len(group) == 1 and group[0] in _HISTORIES else None

@@ -64,9 +64,7 @@ class _File:
             if getattr(node, "name", "<lambda>") == code.co_name
         ]
         if len(found) > 1:
-            found = [(node, statement) for node, statement in found if _encloses(node, code)][
-                -1:
-            ]  # innermost
+            found = [(node, statement) for node, statement in found if _encloses(node, code)][-1:]  # innermost
         for node, statement in found:
             # A notebook compiles each statement alone, which can give other bytecode than the whole file.
             if code in self._codes(self._tree.body, code) or code in self._codes([statement], code):
@@ -173,11 +171,7 @@ def parse(text: str) -> FunctionNode:
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(text)
     match tree.body:
-        case [
-            ast.Expr(ast.Lambda() as node)
-            | (ast.FunctionDef() as node)
-            | ast.If(body=[ast.FunctionDef() as node])
-        ]:
+        case [ast.Expr(ast.Lambda() as node) | (ast.FunctionDef() as node) | ast.If(body=[ast.FunctionDef() as node])]:
             return node
     raise SyntaxError("the text is not one function")
 
@@ -203,3 +197,9 @@ def local_names(function: FunctionNode) -> frozenset[str]:
             case _ if not isinstance(node, ast.Lambda):
                 pending.extend(ast.iter_child_nodes(node))
     return frozenset(names - outer)
+
+
+@lru_cache(maxsize=1024)
+def is_generator(function: FunctionNode) -> bool:
+    """Whether a function may yield, even on a path that is never taken."""
+    return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(function))
