@@ -9,7 +9,7 @@ from reflexarc.reflex_engine.translator.context import Context, Edge, usable
 from reflexarc.reflex_engine.translator.errors import DeadEnd, TooLarge, Untranslatable
 from reflexarc.reflex_engine.translator.merging import Carrier, merge
 from reflexarc.reflex_engine.translator.rendering import If, Jump, Loop
-from reflexarc.reflex_engine.translator.values import NONE, Box, Choice, Number, Value
+from reflexarc.reflex_engine.translator.values import FALSE, NONE, Box, Choice, Number, Value
 
 Part = Callable[[], Value | None]
 _MAX_WIDENINGS = 24
@@ -19,7 +19,7 @@ def cases(context: Context, tested: Sequence[tuple[str, Part]], otherwise: Part)
     """Run the first part whose test holds."""
     entry, since, target = context.state, len(context.edges), object()
     lines = context.code.lines
-    for test, part in [*tested, ("", otherwise)]:
+    for test, part in [*(case for case in tested if case[0] != FALSE.code), ("", otherwise)]:
         body = lines
         if test:
             lines.append(node := If(test))

@@ -20,6 +20,8 @@ MAX_LINES = 2500
 _MAX_INDENT = 80  # Python's parser stops at 100
 _MAX_NESTED_LOOPS = 18  # and its compiler at 20
 _NAMES = re.compile(r"\bv\d+|\bscratch\b|\bfuel\b|\bjump\b")
+_VARIABLES = re.compile(r"\bv\d+")
+_TARGET = re.compile(r" *(?:for )?(v\d+) (?:=|in) ")
 _TOKENS = re.compile(r"\bv\d+|[$@]\d+")
 _MODULE_HEAD = """\
 from reflexarc.reflex_engine.translator.runtime import *
@@ -73,6 +75,7 @@ def render(
         body.insert(0, "    jump = 0")
     if len(body) > MAX_LINES:
         raise TooLarge(f"it makes more than {MAX_LINES:,} lines of compiled code")
+    body[:0] = _declarations(body)
     text = "\n".join([*body, f"    {ASK}"])  # never reached, but numba cannot tell
     tokens = list(dict.fromkeys(_TOKENS.findall(text)))
     final = {name: f"v{number}" for number, name in enumerate(t for t in tokens if t[0] == "v")}
@@ -87,6 +90,18 @@ def render(
         final[token] = f"(base + {len(data) // 8})"
         data += tables[int(token[1:])].tobytes()
     return _MODULE_HEAD + _TOKENS.sub(lambda match: final[match[0]], text) + "\n", data, places
+
+
+def _declarations(body: list[str]) -> list[str]:
+    """numba wants a variable set above its first use, which one that a loop carries may not be."""
+    is_set: dict[str, bool] = {}
+    for line in body:
+        target = _TARGET.match(line)
+        for name in _VARIABLES.findall(line, target.end() if target else 0):
+            is_set.setdefault(name, False)
+        if target:
+            is_set.setdefault(target[1], True)
+    return [f"    {name} = False" for name in is_set if not is_set[name]]  # a bool widens to any type of number
 
 
 def _flat(lines: list[Line]) -> Iterator[str | Let | If | Loop | Jump]:
