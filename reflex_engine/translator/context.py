@@ -1,6 +1,7 @@
 """Everything that is known at one point of a translation."""
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -145,6 +146,21 @@ class Context:
         lines, edges, writes, copies, self.code.work, state = checkpoint
         del self.code.lines[lines:], self.edges[edges:], self.writes[writes:], self.copies[copies:]
         self.state = dict(state)
+
+    def forget(self, keys: Collection[Hashable]) -> None:
+        """Drop what has gone out of scope, also from the paths that have jumped ahead."""
+        for state in [self.state, *(edge.state for edge in self.edges)]:
+            for key in keys:
+                state.pop(key, None)
+
+    @contextmanager
+    def temporary(self, value: Value) -> Iterator[Hashable]:
+        """The key of a variable of our own, which is merged and carried as the user's are."""
+        self.state[key := object()] = value
+        try:
+            yield key
+        finally:
+            self.forget([key])
 
     def new_box(self, contents: Series | Record) -> Box:
         box = Box("list" if isinstance(contents, Series) else "dict", contents.label)

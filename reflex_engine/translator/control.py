@@ -9,7 +9,7 @@ from reflexarc.reflex_engine.translator.context import Context, Edge, usable
 from reflexarc.reflex_engine.translator.errors import DeadEnd, TooLarge, Untranslatable
 from reflexarc.reflex_engine.translator.merging import Carrier, merge
 from reflexarc.reflex_engine.translator.rendering import If, Jump, Loop
-from reflexarc.reflex_engine.translator.values import FALSE, NONE, Box, Choice, Number, Value
+from reflexarc.reflex_engine.translator.values import FALSE, NONE, Box, Choice, Number, Text, Value
 
 Part = Callable[[], Value | None]
 _MAX_WIDENINGS = 24
@@ -33,24 +33,22 @@ def cases(context: Context, tested: Sequence[tuple[str, Part]], otherwise: Part)
 def branch(context: Context, test: Number, then: Part, otherwise: Part) -> Value:
     if test.fixed:
         return (then if test.constant else otherwise)() or NONE
-    if test.constant is not None:
+    if test.constant is not None:  # both branches stay, so that another setting gives the same shape
         if test.constant:
-            otherwise = partial(_never_run, context, otherwise)
+            otherwise = partial(_unless_refused, context, otherwise)
         else:
-            then = partial(_never_run, context, then)
+            then = partial(_unless_refused, context, then)
     return cases(context, [(test.flag, then)], otherwise)
 
 
-def _never_run(context: Context, part: Part) -> Value | None:
-    """A branch that a captured setting turns off. It is kept for the sake of the shape, if it compiles."""
-    checkpoint, failure = context.checkpoint(), context.failure
+def _unless_refused(context: Context, part: Part) -> Value | None:
+    """Translate a part that is not expected to run. If it does not compile, it is left to the interpreter."""
+    checkpoint = context.checkpoint()
     try:
         return part()
-    except Untranslatable as error:
+    except Untranslatable as refusal:
         context.roll_back(checkpoint)
-        context.fail(error.reason)
-    finally:
-        context.failure = failure
+        context.fail(refusal.reason)
 
 
 def each(context: Context, value: Value, use: Callable[[Value], Value | None]) -> Value:
@@ -60,6 +58,8 @@ def each(context: Context, value: Value, use: Callable[[Value], Value | None]) -
         return use(usable(value)) or NONE
 
     def use_option(option: Value) -> Value:
+        if isinstance(option, Text) and not option.options:  # any sense may be text, and few are
+            return _unless_refused(context, partial(use, option)) or NONE
         if choice is value:
             return each(context, option, use)
         context.state[value] = option

@@ -220,11 +220,9 @@ def _generator(frame: Frame, item: ast.expr, clauses: list[ast.comprehension]) -
                 consume(evaluate(inner, item))
 
         def turn(value: Value, *_: object) -> None:
-            inner = outer.child(names)
-            assign(inner, clause.target, value)
-            go_on(inner, clause.ifs)
-            inner.forget()
-            inner.is_over = True
+            with outer.child(names) as inner:
+                assign(inner, clause.target, value)
+                go_on(inner, clause.ifs)
 
         iteration.for_each(context, iteration.written_out(source, write_out), turn)
 

@@ -1,7 +1,8 @@
 """The variables of one call, or of one turn of a comprehension."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -27,8 +28,14 @@ class Frame:
     def context(self) -> Context:
         return self.captures.context
 
-    def child(self, names: frozenset[str]) -> "Frame":
-        return replace(self, names=names, parent=self, is_over=False)
+    @contextmanager
+    def child(self, names: frozenset[str]) -> Iterator["Frame"]:
+        frame = replace(self, names=names, parent=self, is_over=False)
+        try:
+            yield frame
+        finally:
+            frame.is_over = True
+            self.context.forget([(frame, name) for name in names])
 
     def visit(self, node: ast.expr | ast.stmt) -> None:
         """Count a step, and note its line. A helper in another file keeps the line of its call."""
@@ -51,11 +58,6 @@ class Frame:
             self.context.state[owner, name] = value
         else:
             set_entry(self.context, self._variable(name), VARIABLE_KEY, value)
-
-    def forget(self) -> None:
-        """Drop this frame's variables from the present path, so that nothing is spent on merging them."""
-        for name in self.names:
-            self.context.state.pop((self, name), None)
 
     def _owner(self, name: str) -> "Frame | None":
         frame: Frame | None = self

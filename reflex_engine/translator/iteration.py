@@ -215,18 +215,17 @@ def _as_loop(
     orelse: control.Part,
     can_write_out: bool,
 ) -> None:
-    index, holder = context.code.variable(), object()
-    context.state[holder] = Series("tuple", source.holds)  # the loop is one more name for its arrays
-    control.loop(
-        context,
-        lambda leave, skip: body(source.item(index), leave, skip),
-        orelse,
-        header=f"for {index} in range({count_code(context, source)})",
-        most_turns=source.most,
-        watched=source.is_range,
-        must_carry_all=can_write_out,
-    )
-    del context.state[holder]
+    index = context.code.variable()
+    with context.temporary(Series("tuple", source.holds)):  # the loop is one more name for its arrays
+        control.loop(
+            context,
+            lambda leave, skip: body(source.item(index), leave, skip),
+            orelse,
+            header=f"for {index} in range({count_code(context, source)})",
+            most_turns=source.most,
+            watched=source.is_range,
+            must_carry_all=can_write_out,
+        )
 
 
 def stream(context: Context, value: Value) -> Stream:
@@ -244,17 +243,18 @@ def written_out(source: Indexed, wanted: bool) -> Indexed:
     return replace(source, uniform=False) if wanted else source
 
 
-def accumulate(context: Context, items: Value, start: Value, combine: Callable[[Value, Value], Value]) -> Value:
+def accumulate(
+    context: Context, items: Value, start: Value, combine: Callable[[Value, Value], Value], write_out: bool = False
+) -> Value:
     """Combine the items one by one, from the left."""
-    key = object()
-    context.state[key] = start
+    with context.temporary(start) as key:
 
-    def consume(item: Value) -> None:
-        combined = combine(context.state[key], item)
-        context.state[key] = combined
+        def consume(item: Value) -> None:
+            combined = combine(context.state[key], item)
+            context.state[key] = combined
 
-    stream(context, items).run(consume, False)
-    return context.state.pop(key)
+        stream(context, items).run(consume, write_out)
+        return context.state[key]
 
 
 def search(context: Context, items: Value, test: Callable[[Value], Number]) -> Number:
@@ -300,19 +300,13 @@ def short_series(context: Context, value: Value) -> Series:
 
 
 def _collect_one_by_one(context: Context, items: Stream, kind: str) -> Series:
-    # The items are kept in the state, which merges them where the paths through the comprehension meet.
-    key = object()
-    context.state[key] = Series(kind, ())
-
-    def so_far() -> Series:
-        series = context.state[key]
+    def append(series: Value, item: Value) -> Value:
         assert isinstance(series, Series)
-        return series
+        return Series(kind, (*series.items, item))
 
-    items.run(lambda item: context.state.update({key: Series(kind, (*so_far().items, item))}), True)
-    series = so_far()
-    del context.state[key]
-    return series
+    collected = accumulate(context, items, Series(kind, ()), append, write_out=True)
+    assert isinstance(collected, Series)
+    return collected
 
 
 def _collect_in_heap(context: Context, items: Stream, kind: str) -> Array:

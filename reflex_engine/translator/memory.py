@@ -54,7 +54,7 @@ def pack(fn: Callable[..., object], memory: Memory) -> Slots | None:
     try:
         for place in memory.places:
             first, *others = (_holder(fn, path, place) for path in place.owners)
-            if any(other is not first for other in others):  # pickling gives each function cells of its own
+            if any(other is not first for other in others):  # a copy may have parted what was one variable
                 return None
             _pack(fn, _get(first, place), place.forms, slots, place.offset)
     except (_MisfitError, AttributeError, LookupError, ValueError, TypeError):

@@ -121,7 +121,7 @@ class Remembering:
                     yield from ((box.index, key) for key in _changed_keys(self._entered.get(box) or box.initial, after))
 
     def _may_be_written(self) -> Iterator[Spot]:
-        """Also what is written on paths that other facts or senses would open, which only the interpreter runs."""
+        """Also what is written on paths that only the interpreter takes, such as those for another fact."""
         for index, key in Flow(self._entries).written:
             value = self._captures.value(index)
             if isinstance(value, Array) and value.writable:

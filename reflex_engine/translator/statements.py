@@ -81,29 +81,24 @@ class Functions:
     ) -> Value:
         if self._running[node] > _MAX_REENTRIES or is_generator(node):
             raise Untranslatable("a function that yields, or calls itself, is not compiled")
-        context, frame = outside.context, outside.child(local_names(node))
-        for name, value in _bind(node, defaults, arguments, keywords).items():
-            frame.bind(name, value)
+        parameters = _bind(node, defaults, arguments, keywords)
         deliver, self._deliver = self._deliver, None
 
-        def give_back(leave: Jump, value: Value) -> NoReturn:
-            frame.forget()
-            if deliver:
-                deliver(value)
-            context.jump(leave, value)
-
         def body(leave: Jump) -> NoReturn:
-            if isinstance(node, ast.Lambda):
-                give_back(leave, evaluate(frame, node.body))
-            _run(frame, node.body, _Exits(partial(give_back, leave)))
-            give_back(leave, NONE)
+            give_back: Return = deliver or partial(outside.context.jump, leave)
+            with outside.child(local_names(node)) as frame:
+                for name, value in parameters.items():
+                    frame.bind(name, value)
+                if isinstance(node, ast.Lambda):
+                    give_back(evaluate(frame, node.body))
+                _run(frame, node.body, _Exits(give_back))
+                give_back(NONE)
 
         self._running[node] += 1
         try:
-            return control.block(context, body)
+            return control.block(outside.context, body)
         finally:
             self._running[node] -= 1
-            frame.is_over = True
 
 
 def _bind(

@@ -87,10 +87,11 @@ class _Pass:
         except DeadEnd:
             context.line = description.line
         exits = context.take_edges(_RETURN, 0)
-        depends_on_types = bool(view.fact_cells) or view.reads_senses
         if not exits and context.failure and not view.fact_cells:
             raise context.failure
-        if not remembering.settle(exits, has_hidden_paths=depends_on_types):
+        if not remembering.settle(
+            exits, has_hidden_paths=bool(context.failure or view.fact_cells or view.reads_senses)
+        ):
             return None
         context.check_aliases()
         code = context.code
