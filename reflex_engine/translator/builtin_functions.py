@@ -13,6 +13,7 @@ from reflexarc.reflex_engine.translator.values import (
     FALSE,
     NONE,
     NOTHING_YET,
+    UNBOUND,
     Array,
     Number,
     Record,
@@ -124,7 +125,7 @@ def make_dict(context: Context, source: Value | None = None, /, **named: Value) 
 
 def record_of(pairs: list[tuple[Value, ...]]) -> Record:
     record = Record({containers.known_key(key): value for key, value in pairs})
-    if any(isinstance(key, type(NONE)) for key in record.items):
+    if UNBOUND in record.items:
         raise Untranslatable("the keys of a dict must be numbers or texts that are known before the function runs")
     return record
 

@@ -191,13 +191,18 @@ class Context:
     def note_copy(self, sources: Iterable[Identity], copies: Collection[Identity], shared: bool) -> None:
         self.copies += [Copy(source, copy, shared) for source in sources for copy in copies]
 
-    def check_aliases(self) -> None:
-        """Refuse a change in place that Python would show under two names, and compiled code under one."""
+    def twins(self) -> set[Identity]:
+        """The arrays and lists that may be one object in Python, and are several in compiled code."""
         twins = {identity for copy in self.copies if copy.shared for identity in (copy.source, copy.copy)}
         while more := {copy.copy for copy in self.copies if copy.source in twins} - twins:
             twins |= more
+        return twins
+
+    def check_aliases(self, captured_twins: Collection[int] = ()) -> None:
+        """Refuse a change in place that Python would show under two names, and compiled code under one."""
+        twins = self.twins()
         for identity, line in self.writes:
-            if identity in twins:
+            if identity in twins or identity.index in captured_twins:
                 raise Untranslatable("it changes in place an array or list that has two names; use .copy()", line)
 
 

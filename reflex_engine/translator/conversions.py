@@ -1,20 +1,26 @@
 """Between the ways in which a sequence is held: item by item, as a list in the heap, or as NumPy's array."""
 
+import itertools
 from typing import Any
 
 from reflexarc.reflex_engine.translator.arrays import copied, from_list, list_like, part, stacked
 from reflexarc.reflex_engine.translator.context import Context
 from reflexarc.reflex_engine.translator.control import each
-from reflexarc.reflex_engine.translator.errors import Untranslatable
+from reflexarc.reflex_engine.translator.errors import TooLarge, Untranslatable
 from reflexarc.reflex_engine.translator.values import Array, Box, Choice, Marker, Number, Series, Text, Value
 
 MAX_WRITTEN_OUT = 64  # the most items for which code is generated one by one
+_MAX_TABLE = 20_000
 
 
 def constant_table(context: Context, value: Value) -> Array | None:
     """A list or tuple of known numbers, or of rows of them, as a read-only table in the parameter block."""
 
+    seen = itertools.count()
+
     def plain(item: Value, depth: int) -> Any:
+        if next(seen) > _MAX_TABLE:
+            raise TooLarge(f"a table holds more than {_MAX_TABLE:,} items")
         item = context.contents(item) if isinstance(item, Box) and item.kind == "list" else item
         if isinstance(item, Series) and item.kind != "set" and not item.fields and depth < 5:
             return (list if item.kind == "list" else tuple)(plain(inner, depth + 1) for inner in item.items)
@@ -25,6 +31,7 @@ def constant_table(context: Context, value: Value) -> Array | None:
 
 def numeric(context: Context, value: Value) -> Number | Array:
     """A number as it is, and anything else as NumPy would make an array of it."""
+    context.step()
     if isinstance(value, Choice) and isinstance(
         value := each(context, value, lambda one: numeric(context, one)), Choice
     ):

@@ -7,6 +7,7 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, Literal
 
@@ -79,7 +80,8 @@ def library_names() -> dict[int, str]:
     for prefix, module in LIBRARIES.items():
         for name, member in vars(module).items():
             if callable(member) and not name.startswith("_"):
-                names.setdefault(id(member), f"{prefix}.{name}")
+                own = getattr(member, "__name__", name)  # np.double is np.float64
+                names.setdefault(id(member), f"{prefix}.{own if vars(module).get(own) is member else name}")
     return names
 
 
@@ -212,8 +214,9 @@ class _Snapshot:
             for owner, entry, done in pending:
                 for name in sorted(self._mentioned - done):
                     done.add(name)
-                    if (index := self._attribute(owner, name)) is not None:
-                        entry.attributes[name] = index
+                    with suppress(Exception):  # one that cannot be inspected is left out, and so to the interpreter
+                        if (index := self._attribute(owner, name)) is not None:
+                            entry.attributes[name] = index
 
     def _attribute(self, owner: Any, name: str) -> int | None:
         if isinstance(owner, enum.Enum) and name in ("name", "value"):
@@ -231,7 +234,7 @@ class _Snapshot:
         if is_class or found is not inspect.getattr_static(type(owner), name, _ABSENT):
             return self._add(found)
         if isinstance(found, MemberDescriptorType):
-            return self._add(getattr(owner, name)) if hasattr(owner, name) else None
+            return self._add(found.__get__(owner))
         if isinstance(found, FunctionType):
             return self._add(MethodType(found, owner))
         if type(found) is property:

@@ -195,7 +195,7 @@ class Flow:
             for statement in node.body:
                 self._visit(statement, scope)
         self._active.discard(node)
-        return set(scope.returned)
+        return set(scope.returned) or {None}
 
     def _visit(self, node: ast.AST, scope: _Scope) -> Things:
         self._steps += 1
@@ -206,7 +206,7 @@ class Flow:
                 return {value if isinstance(value, str) else None}
             case ast.Name(name, ast.Load()):
                 if name in scope.names:
-                    return set(scope.names[name])
+                    return set(scope.names[name]) or {None}
                 return self._part({scope.function.variables.get(name)}, None)
             case ast.Subscript(ctx=ast.Load()):
                 return self._subscript(self._visit(node.value, scope), node.slice, scope, required=True)

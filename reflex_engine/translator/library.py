@@ -51,16 +51,17 @@ def library_value(context: Context, name: str) -> Value:
 
 def _routine(context: Context, label: str, function: Callable[..., Value | None], *leading: Value) -> Routine:
     def call(arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        positional = [*leading, *arguments]
         try:
-            _signature(function).bind(context, *leading, *arguments, **keywords)
+            _signature(function).bind(context, *positional, **keywords)
         except TypeError:
             raise Untranslatable(f"{label} is not compiled with these arguments") from None
 
         def apply(*values: Value) -> Value | None:
-            named = dict(zip(keywords, values[len(arguments) :], strict=True))
-            return function(context, *leading, *values[: len(arguments)], **named)
+            named = dict(zip(keywords, values[len(positional) :], strict=True))
+            return function(context, *values[: len(positional)], **named)
 
-        return control.each_of(context, [*arguments, *keywords.values()], apply)
+        return control.each_of(context, [*positional, *keywords.values()], apply)
 
     return Routine(label, call, is_library=True)
 

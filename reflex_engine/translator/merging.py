@@ -46,6 +46,7 @@ class Merger:
             return held
         if isinstance(value, Lost):
             return value
+        self._context.step()
         known, incoming = self._by_family(held), self._by_family(value)
         merged = {
             family: self._widen_alike(known.get(family, option), option, renew or self._is_new(family in known))

@@ -27,7 +27,7 @@ from reflexarc.reflex_engine.translator.values import (
 _DTYPES = {
     **dict.fromkeys(["builtins.float", "numpy.float64"], FLOAT),
     **dict.fromkeys(["builtins.int", "numpy.int64"], INT),
-    "builtins.bool": BOOL,
+    **dict.fromkeys(["builtins.bool", "numpy.bool"], BOOL),
 }
 _OPERATORS = {
     **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//", "mod": "%"},
@@ -315,6 +315,7 @@ _ONE_OPERAND: dict[str, Callable[[Context, Number], Number]] = {
     "logical_not": lambda context, x: scalars.flag(context, f"not {x.flag}", NUMPY | BOOL),
     "float64": lambda context, x: _cast(context, FLOAT, x),
     "int64": lambda context, x: _cast(context, INT, x),
+    "bool": lambda context, x: _cast(context, BOOL, x),
 }
 
 

@@ -118,15 +118,16 @@ def ufunc(context: Context, symbol: str, a: Value, b: Value) -> Number | Array:
 def _on_sequences(context: Context, symbol: str, a: Value, b: Value) -> Value:
     if symbol == "*" and isinstance(a, Number):
         a, b = b, a
-    first = as_series(context, a) if symbol in ("+", "*") else None
+    first, items = as_series(context, a), None
     if first and symbol == "*" and isinstance(b, Number) and b.kinds.possible <= scalars.PYTHONS:
-        times = max(0, scalars.known_int(b, "the number of repeats"))
-        if times * len(first.items) <= _MAX_LIST_ITEMS:
-            return like_series(context, first.kind, first.items * times)
-    elif first and symbol == "+" and (second := as_series(context, b)):
-        if second.kind == first.kind and len(first.items) + len(second.items) <= _MAX_LIST_ITEMS:
-            return like_series(context, first.kind, first.items + second.items)
-    raise Untranslatable(f"{symbol} on {a.label} and {b.label} is not compiled")
+        items = first.items * min(scalars.known_int(b, "the number of repeats"), _MAX_LIST_ITEMS + 1)
+    elif first and symbol == "+" and (second := as_series(context, b)) and second.kind == first.kind:
+        items = first.items + second.items
+    if first is None or items is None:
+        raise Untranslatable(f"{symbol} on {a.label} and {b.label} is not compiled")
+    if len(items) > _MAX_LIST_ITEMS:
+        raise Untranslatable(f"a list is built up to {_MAX_LIST_ITEMS:,} items; use an array")
+    return like_series(context, first.kind, items)
 
 
 def in_place(context: Context, symbol: str, left: Value, right: Value) -> Value:

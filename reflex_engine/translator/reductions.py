@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from reflexarc.reflex_engine.translator import arrays, scalars
 from reflexarc.reflex_engine.translator.arrays import row_code
 from reflexarc.reflex_engine.translator.context import Context
 from reflexarc.reflex_engine.translator.conversions import as_array, numeric
 from reflexarc.reflex_engine.translator.errors import Untranslatable
-from reflexarc.reflex_engine.translator.forms import BOOL, FLOAT, INT, NUMPY
+from reflexarc.reflex_engine.translator.forms import BOOL, FLOAT, INT, KINDS, NUMPY
 from reflexarc.reflex_engine.translator.rendering import Let
 from reflexarc.reflex_engine.translator.scalars import BOOLS, LIMIT, WHOLE, binary, combined, number
 from reflexarc.reflex_engine.translator.values import NONE, Array, Number, Value
@@ -17,6 +19,7 @@ from reflexarc.reflex_engine.translator.values import NONE, Array, Number, Value
 Reduction = Callable[[Context, Array], Number]  # of an array of one axis
 
 MAX_SORTED = 2048
+_KIND_OF_A_COUNT = KINDS[type(np.count_nonzero([0]))]  # Python's int until NumPy 2.3
 
 
 def _call(context: Context, function: str, row: Array, *more: object) -> str:
@@ -123,7 +126,7 @@ REDUCTIONS_THAT_ARE_NOT_METHODS: dict[str, Reduction] = {
     "nanmin": partial(_extreme_ignoring_nan, "fmin"),
     "nanmax": partial(_extreme_ignoring_nan, "fmax"),
     "median": _median,
-    "count_nonzero": _count_true,
+    "count_nonzero": lambda context, row: number(context, _KIND_OF_A_COUNT, _count_true(context, row).code),
 }
 
 
@@ -145,7 +148,7 @@ def _by_row(context: Context, matrix: Array, reduction: Callable[[Array], Number
     with context.code.turns(matrix.shape[0]) as index:
         value = reduction(_row(context, matrix, index))
         arrays.put(context, result, [index], value)
-    return replace(result, kinds=value.kinds)
+    return replace(result, kinds=combined(context, value.kinds, add=NUMPY))
 
 
 def _row(context: Context, matrix: Array, index: str | int) -> Array:

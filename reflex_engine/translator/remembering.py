@@ -31,6 +31,9 @@ class Plan:
 
     spots: dict[Spot, Forms] = field(default_factory=dict)
     steps: int = 0
+    # Two names that an early step gives to one object last into the steps that are compiled.
+    shared_spots: set[Spot] = field(default_factory=set)
+    shared_entries: set[int] = field(default_factory=set)
 
 
 class Remembering:
@@ -105,11 +108,16 @@ class Remembering:
 
     def _note_copies(self, held: dict[Spot, list[Identity]]) -> None:
         """Memory holds copies, so note which of them Python would have shared."""
+        plan, twins = self._plan, self._context.twins()
         names = Counter(identity for identities in held.values() for identity in identities)
         for spot, identities in held.items():
-            for identity in identities:
-                shared = names[identity] > 1 or identity.index in self._paths
-                self._context.note_copy([identity], self._homes[spot], shared)
+            shared = [one for one in identities if names[one] > 1 or one.index in self._paths or one in twins]
+            if shared:
+                plan.shared_spots.add(spot)
+                plan.shared_entries.update(one.index for one in shared if one.index is not None)
+            homes = self._homes[spot]
+            self._context.note_copy(identities, homes, shared=False)
+            self._context.note_copy(homes, homes, shared=spot in plan.shared_spots)
 
     def _written(self, exits: Sequence[Edge]) -> Iterator[Spot]:
         for identity, _ in self._context.writes:
@@ -145,24 +153,22 @@ class Remembering:
         after: dict[Spot, Forms] = dict.fromkeys(self._offsets, ())
         for edge in exits:
             self._context.state = edge.state
-            after = {spot: join(forms, self._storer.forms(self._value(spot))) for spot, forms in after.items()}
+            values = {spot: self._value(spot) for spot in after}
+            after = {spot: join(after[spot], self._storer.forms(value)) for spot, value in values.items()}
+            rebound = (spot for spot in values if not self._is_array(spot))
+            self._note_copies({spot: list(self._storer.identities(values[spot])) for spot in rebound})
         joined = {spot: join(spots[spot], forms) for spot, forms in after.items()}
         if any(joined[spot] != spots[spot] for spot in joined):
             self._plan.steps += 1
             spots |= after if self._plan.steps <= _FIRST_STEPS else joined
             return False
+        self._context.check_aliases(self._plan.shared_entries)
         for edge in exits:
-            self._store(edge)
+            self._context.state = edge.state
+            with self._context.code.into(edge.lines):
+                for spot, offset in self._offsets.items():
+                    self._storer.store(spots[spot], self._value(spot), offset)
         return True
-
-    def _store(self, edge: Edge) -> None:
-        self._context.state = edge.state
-        values = {spot: self._value(spot) for spot in self._offsets}
-        with self._context.code.into(edge.lines):
-            for spot, value in values.items():
-                self._storer.store(self._plan.spots[spot], value, self._offsets[spot])
-        rebound = {spot: value for spot, value in values.items() if not self._is_array(spot)}
-        self._note_copies({spot: list(self._storer.identities(value)) for spot, value in rebound.items()})
 
     def memory(self) -> Memory | None:
         places = tuple(self._place(spot, offset) for spot, offset in self._offsets.items())

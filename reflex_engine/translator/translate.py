@@ -93,7 +93,6 @@ class _Pass:
             exits, has_hidden_paths=bool(context.failure or view.fact_cells or view.reads_senses)
         ):
             return None
-        context.check_aliases()
         code = context.code
         source, block, words = render(code.root, code.parameters, code.tables)
         return Translation(

@@ -7,7 +7,10 @@ from functools import cached_property
 from typing import Any, Literal
 
 from reflexarc.reflex_engine.translator.emitter import Index
+from reflexarc.reflex_engine.translator.errors import TooLarge
 from reflexarc.reflex_engine.translator.forms import BOOL, NUMPY
+
+_MAX_NESTED_ITEMS = 20_000
 
 
 class Value:
@@ -129,6 +132,14 @@ class Series(Value):
     kind: str
     items: tuple[Value, ...]
     fields: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.weight > _MAX_NESTED_ITEMS:  # `pair = (pair, pair)` doubles it with each line
+            raise TooLarge(f"a {self.kind} holds more than {_MAX_NESTED_ITEMS:,} items, counting those within them")
+
+    @cached_property
+    def weight(self) -> int:
+        return sum(item.weight + 1 if isinstance(item, Series) else 1 for item in self.items)
 
     @property
     def label(self) -> str:  # type: ignore[override]

@@ -227,8 +227,8 @@ def same(actual, expected):
     if isinstance(expected, list | tuple):
         return isinstance(actual, list | tuple) and len(actual) == len(expected) and all(map(same, actual, expected))
     if isinstance(expected, float) and isinstance(actual, float):
-        return (
-            math.isclose(actual, expected, rel_tol=1e-9, abs_tol=1e-12) or (math.isnan(actual) and math.isnan(expected))
+        return math.isclose(actual, expected, rel_tol=1e-9, abs_tol=1e-12) or (
+            math.isnan(actual) and math.isnan(expected)
         )
     return type(actual) is type(expected) and actual == expected
 

@@ -111,11 +111,13 @@ KEPT = {
             return {"force": smooth}
     """,
 }
-ALIASED = {
-    "two names from the start": "a = b = np.zeros(3)\ndef fn(view):\n global a\n b[0] += 1\n a = a if view['on'] else -a",
-    "two names after a step": "a, b = np.zeros(3), np.ones(3)\ndef fn(view):\n global a, b\n a += 1\n if view['on']: b = a",
-    "a captured target": "t, a = np.ones(3), np.ones(3)\ndef fn(view):\n global a\n a += t\n if view['on']: a = t",
-    "one list twice": "a, b = [0], [0]\ndef fn(view):\n global a, b\n a[0] += 1\n if view['on']: a = b = [1]",
+ALIASED = {  # the first values, and the body
+    "from the start": ("a = b = np.zeros(3)", "b[0] += 1; a = a if view['on'] else -a"),
+    "after some step": ("a, b = np.zeros(3), np.ones(3)", "a += 1; b = a if view['on'] else b"),
+    "after the first step": ("a, b = np.zeros(3), None", "a += 1; b = a if b is None else b"),
+    "with a captured target": ("a, b = np.ones(3), np.ones(3)", "a += b; a = b if view['on'] else a"),
+    "with a target, at first": ("a, b = None, np.ones(3)", "a = b if a is None else a.fill(view['x']) or a"),
+    "of a list": ("a, b = [0], [0]", "a[0] += 1; a = b = [1] if view['on'] else a"),
 }
 
 
@@ -129,8 +131,9 @@ def test_it_runs_compiled_after_its_first_steps(request, bench_name, name):
 
 @pytest.mark.parametrize("name", ALIASED)
 def test_a_change_in_place_under_two_names_stays_interpreted(bench, name):
+    fn = bench.maker("{}\ndef fn(view):\n    global a, b\n    {}\n".format(*ALIASED[name]))()
     with pytest.raises(Untranslatable, match="two names"):
-        bench.translate(bench.maker(ALIASED[name] + "\n")(), "controller")
+        bench.translate(fn, "controller")
 
 
 def counter():

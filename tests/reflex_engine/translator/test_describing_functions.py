@@ -73,6 +73,7 @@ KEY = "y"
         (lambda view: view.get("absent", 0) or ("other" in view and view["other"]), Reads()),
         (guarded, Reads(frozenset("x"))),
         (lambda view: view[view["mode"]], Reads(frozenset(["mode"]), everything=True)),
+        (lambda view, *keys: view[keys[0]], Reads(everything=True)),
         (lambda view: print(view), Reads(everything=True)),
         (lambda view: [view][0]["x"], Reads(everything=True)),
     ],

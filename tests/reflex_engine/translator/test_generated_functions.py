@@ -17,7 +17,8 @@ SCALE = int(os.environ.get("REFLEXARC_GENERATED", "1"))
 # In a production, S is a number, I a whole number, B a test, A an array of three, and R an array of any length.
 GRAMMAR = {
     "S": """
-        (S + S); (S - S); (S * clamp(S)); (S / 4); (S / S); (S // S); (S % S); ((S % 7) ** 2); (-S); abs(S); I; B; float(S)
+        (S + S); (S - S); (S * clamp(S)); (S / 4); (S / S); (S // S); (S % S); ((S % 7) ** 2); (-S); abs(S)
+        I; B; float(S)
         min(S, S); max(S, S, S); (S if B else S); (S or S); (S and S); clamp(S); round(S); math.floor(S)
         math.copysign(S, I); math.fmod(S, 3); A[I % 3]; A[0]; R.sum(); A.min(); np.max(R); (A @ A); sum(R); max(A)
         np.clip(S, -1, 2); np.sign(S * 1); np.maximum(S, S); (S, S, S)[I % 3]; sum(e * S for e in A if e > S)
@@ -29,8 +30,8 @@ GRAMMAR = {
     """,
     "B": """
         (S < S); (S >= S); (S == S); (I != I); (S < S <= S); (not S); (B and B); (B or B); (B & B); (B ^ B)
-        (clamp(S) is True); (I in (0, 1, I)); (A > S).any(); np.all(R < S); any(e > S for e in R); math.isnan(S); bool(S)
-        (view["mode"] == "walk"); (view["sensed"]["gap"] is None)
+        (clamp(S) is True); (I in (0, 1, I)); (A > S).any(); np.all(R < S); any(e > S for e in R); math.isnan(S)
+        bool(S); (view["mode"] == "walk"); (view["sensed"]["gap"] is None)
     """,
     "A": """
         (A + A); (A - S); (S * A); (A * A); (A / 2); (A // 2); (A % 3); (-(A * 1)); np.abs(A); (A ** 2); A[::-1]
@@ -49,7 +50,7 @@ LEAVES = {
 }
 SIMPLE_STATEMENTS = """
     a = S; b = S; c = S; a += S; b -= S; c *= 0.5; a, b = b, S; i = I; j = I; j += 1; u = A * 1.0; w = A + 0.5
-    u = A - 0.5; w += A; u[I % 3] = S; u, w = w, u; w = u; u[u > S] = S; u[1:] = u[:-1]; row[I % 3] = S
+    u = A - 0.5; w += A; u[I % 3] = S; u, w = w, u; w = u if B else w; u[u > S] = S; u[1:] = u[:-1]; row[I % 3] = S
     row = [S, row[0], S]; table["key"] = S; a = table.get("key", S); last = S; last = None
     b = S if last is None else last; phase = "up"; phase = "down" if B else phase; c = S if phase == "up" else S
 """

@@ -65,6 +65,7 @@ np.linalg.norm(p), norm(rot, axis=1), p @ v, rot @ p, p @ rot, rot @ rot.T, np.d
 np.array([x, n]), np.array([n, on]), np.array([[x, 0], [1, y]]), np.zeros(2), np.ones((2, 2), int), np.eye(2)
 np.concatenate([p, [x], v]), np.hstack([x, p]), np.full(2, n), np.zeros_like(ticks), np.diag(p), np.outer(p, v)
 np.interp(x, [-2, 0, 3], [1, 0, 5]), np.interp(p, (0, 1), (2, 4)), np.linspace(0, x, 5), np.arange(1, 7, 2)
+np.float64(n), np.array(p, np.int64), p.astype(np.bool_), np.mod(p, 2), np.asin(p / 4), np.around(p)
 np.diff(q), np.roll(q, 2), np.allclose(p, v, atol=3), np.nan_to_num(p), p.astype(int), rot.reshape(-1), q.shape
 any(r < -3.9 for r in scan), all(abs(a) < 3 for a in q), sum(1 for r in scan if r > 0), min(view[s] for s in NAMES)
 max(abs(a - b) for a, b in zip(p, TARGET)), sum(i * a for i, a in enumerate(q, 1)), min(scan), max(q[q > 9], default=0)
@@ -155,6 +156,14 @@ STATEMENTS = {
         for _ in range(n + 3):
             a, b = b, a + b
         return {"force": a - b}
+    """,
+    "a list whose length varies": """
+        seen = []
+        if on:
+            seen.append(x)
+        if hit:
+            seen.append(y)
+        return {"speed": sum(seen), "turn": len(seen)}
     """,
     "unpacking": """
         a, (b, c), [d, e, f] = x, (y, z), p

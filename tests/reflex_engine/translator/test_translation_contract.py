@@ -146,13 +146,17 @@ def test_what_python_raises_or_holds_otherwise_is_left_to_it(native_bench, body)
         ("import os", "import"),
         ("np.zeros(10**9)", "temporary arrays"),
         (" + ".join(["view['x']"] * 900), "nested too deeply"),
-        ("[[[a * b * c for a in range(12)] for b in view['q'].tolist() * 9] for c in (1.5, 'a') * 30]", ""),
+        ("[[[[a * b * c * d for a in row] for b in row] for c in row] for d in row]", "too long"),
+        ("x = (x, x); " * 40, "holds more than"),
+        ("np.array([[[0] * 1000] * 1000] * 1000)", "holds more than"),
     ],
     ids=lambda text: text[:24],
 )
 def test_a_refusal_gives_the_line_and_the_reason(bench, line, reason):
-    fn = bench.maker(f"NARROW = np.ones(3, np.float32)\ndef fn(view):\n    x = 1\n    {line}\n")()
-    with pytest.raises(Untranslatable, match=reason or None) as refusal:
+    fn = bench.maker(
+        f"NARROW = np.ones(3, np.float32)\ndef fn(view):\n    x, row = 1, [view['x']] * 12\n    {line}\n"
+    )()
+    with pytest.raises(Untranslatable, match=reason) as refusal:
         bench.translate(fn, "controller")
     assert refusal.value.line == 4
 
