@@ -39,6 +39,7 @@ class Attachment(msgspec.Struct, frozen=True):
     args: dict[str, Any] = {}
     prefix: str = ""
     optional: bool = False
+    folder: str = ""  # where relative paths among its arguments start
     pickled: bytes | None = None
 
     @property
@@ -58,6 +59,9 @@ def resolved(driver: str, folder: Path) -> str:
         return f"serial:{stable_name(port)}@{baud}"
     if driver.startswith(("tcp://", "ipc://")):
         return checked_address(driver)
+    name, _, port = driver.partition(":")
+    if port.startswith("/dev/tty"):
+        return f"{name}:{stable_name(port)}"
     file, _, class_name = driver.rpartition(":") if ".py:" in driver.lower() else (driver, "", "")
     if not file.lower().endswith(".py"):
         return driver
@@ -69,24 +73,25 @@ def resolved(driver: str, folder: Path) -> str:
     return f"{path}:{class_name}"
 
 
-def attach(robot: "str | Driver | type[Driver]") -> Attachment:
+def attach(robot: str | Driver | type[Driver], args: dict[str, Any]) -> Attachment:
     """The one device that a name, a driver class or a driver stands for."""
     if isinstance(robot, str):
-        return Attachment(robot, resolved(robot, Path.cwd()))
+        return Attachment(robot, resolved(robot, Path.cwd()), args)
     kind = robot if isinstance(robot, type) else type(robot)
     if not issubclass(kind, Driver):
         raise UsageError(f"a robot is a name, a Driver class or a Driver, not {robot!r:.100}")
     file = getattr(inspect.getmodule(kind), "__file__", "")
-    settings = {} if robot is kind else {k: v for k, v in vars(robot).items() if isinstance(v, str | int | Path)}
-    args = {name: str(value) for name, value in settings.items()}
-    return Attachment(kind.__name__, f"{file}:{kind.__qualname__}", args, pickled=ship(robot, "the driver"))
+    if robot is not kind:  # its settings tell it from other devices of its class
+        args = {name: value for name, value in vars(robot).items() if isinstance(value, str | int | Path)}
+    pickled = ship((robot, args), "the driver")
+    return Attachment(kind.__name__, f"{file}:{kind.__qualname__}", {"settings": repr(args)}, pickled=pickled)
 
 
 def load_driver(attachment: Attachment) -> Driver:
     """Make the driver, which runs the user's code: only a worker does this."""
     if attachment.pickled:
-        given = pickle.loads(attachment.pickled)
-        driver = given() if isinstance(given, type) else given
+        given, args = pickle.loads(attachment.pickled)
+        driver = given(**args) if isinstance(given, type) else given
     else:
         make, arguments = _find(attachment.driver)
         driver = make(*arguments, **attachment.args)

@@ -13,6 +13,8 @@ from reflexarc.drivers.kernel import SignalTimer
 
 Value = TypeVar("Value")
 
+STUCK_SIGNAL = signal.SIGVTALRM  # it has no handler, so it ends the process
+
 _FORBIDDEN_EVENTS = {
     "open": "open a file",
     **dict.fromkeys(["os.listdir", "os.scandir", "os.mkdir", "os.remove", "os.rename", "os.rmdir"], "use files"),
@@ -26,6 +28,7 @@ _FORBIDDEN_EVENTS = {
 }
 _GRACE_SECONDS = 0.008  # from an abort that goes unheeded to the end of the process
 _LONGEST_WAIT_SECONDS = 0.5
+_IMPORT_SECONDS = 0.05  # allowed for each module that is imported
 
 
 class Aborted(BaseException):
@@ -38,7 +41,7 @@ class Confines:
     def __init__(self, limit_seconds: float) -> None:
         self._limit = limit_seconds
         self._alarm = SignalTimer(signal.SIGALRM)
-        self._killer = SignalTimer(signal.SIGKILL, time.CLOCK_THREAD_CPUTIME_ID)
+        self._killer = SignalTimer(STUCK_SIGNAL, time.CLOCK_THREAD_CPUTIME_ID)
         self._thread = threading.get_ident()
         self._inside = False
         self._breach: UsageError | None = None
@@ -83,9 +86,12 @@ class Confines:
             self._waited_before = self._started
 
     def _audit(self, event: str, _arguments: tuple[Any, ...]) -> None:
-        if self._inside and event in _FORBIDDEN_EVENTS and threading.get_ident() == self._thread:
-            if _is_importing():
-                return
+        if not self._inside or threading.get_ident() != self._thread:
+            return
+        if event == "import":
+            self._started += _IMPORT_SECONDS
+            self._killer.set(_IMPORT_SECONDS + self._limit)
+        elif event in _FORBIDDEN_EVENTS and not _is_importing():
             self._breach = UsageError(f"a condition, controller or sense may not {_FORBIDDEN_EVENTS[event]}")
             raise self._breach
 

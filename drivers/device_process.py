@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import os
 import signal
 import sys
 from pathlib import Path
@@ -16,18 +17,25 @@ from reflexarc.drivers.driver import Driver
 from reflexarc.drivers.errors import DeviceError, UsageError, explain
 from reflexarc.drivers.folders import runs_folder
 from reflexarc.drivers.frames import Kind
-from reflexarc.drivers.kernel import end_with_parent, enter_realtime, limit_realtime_bursts, start_module
+from reflexarc.drivers.kernel import (
+    LONE_DEVICE_PRIORITY,
+    SHARED_DEVICE_PRIORITY,
+    end_with_parent,
+    enter_realtime,
+    limit_realtime_bursts,
+    name_process,
+    start_module,
+)
 from reflexarc.drivers.ports.local import LocalPort
 from reflexarc.drivers.ports.port import LinkClosedError, Port, wait
 from reflexarc.drivers.ports.serial_line import SerialPort
 from reflexarc.drivers.ports.zeromq import ConnectingPort, ListeningPort
+from reflexarc.drivers.slots import decode_array, encode_plain
 from reflexarc.drivers.worker import Mailbox, Worker
 
-# A lone device goes before the cycle, so that a command is written the moment that it is sent. Among
-# several, none may delay the cycle, and so the others.
-LONE_DEVICE_PRIORITY, CYCLE_PRIORITY, SHARED_DEVICE_PRIORITY, INTERPRETER_PRIORITY = 42, 41, 40, 20
 _SLOWEST_REALTIME_PERIOD = 0.02
 USAGE_STATUS = 2
+SERVING = "serving"
 
 
 class Assignment(msgspec.Struct):
@@ -36,7 +44,6 @@ class Assignment(msgspec.Struct):
     attachment: Attachment
     sockets: tuple[int, int] | None = None
     folder: str = ""
-    number: int = 0
     core: int | None = None  # given only to a robot's lone device
     listen: str = ""
     allow_senses: bool = True
@@ -47,7 +54,7 @@ def start_device_process(assignment: Assignment, **options: object) -> Popen[byt
     process = start_module("drivers.device_process", fds=assignment.sockets or (), stdin=PIPE, **options)
     assert process.stdin
     with contextlib.suppress(BrokenPipeError), process.stdin:
-        process.stdin.write(msgspec.msgpack.encode(assignment))
+        process.stdin.write(encode_plain(assignment))
     return process
 
 
@@ -59,6 +66,7 @@ def _enter_realtime(assignment: Assignment) -> None:
 
 
 def _work(assignment: Assignment, port: Port) -> None:
+    os.chdir(assignment.attachment.folder or ".")
     driver = load_driver(assignment.attachment)
     mailbox = driver._listener = Mailbox()
     with contextlib.ExitStack() as cleanup:
@@ -72,13 +80,13 @@ def _work(assignment: Assignment, port: Port) -> None:
         cleanup.callback(driver.close)
         if not _may_be_physical(driver):
             lock.release()
-        images = None if assignment.listen else (Path(assignment.folder), assignment.number)
+        images = None if assignment.listen else (Path(assignment.folder), assignment.attachment.name)
         worker = Worker(driver, mailbox, port, images, assignment.allow_senses)
         cleanup.callback(worker.end)
         cleanup.callback(signal.signal, signal.SIGTERM, signal.SIG_IGN)  # nothing interrupts going safe
         worker.begin()
         if assignment.listen:
-            print(f"serving {assignment.attachment.name} on {assignment.listen}", flush=True)
+            print(f"{SERVING} {assignment.attachment.name} on {assignment.listen}", flush=True)
         if 0 < worker.profile.period <= _SLOWEST_REALTIME_PERIOD:  # one that is not paced would spin
             _enter_realtime(assignment)
         with contextlib.suppress(LinkClosedError) if assignment.sockets else contextlib.nullcontext():
@@ -118,7 +126,8 @@ def _open_port(assignment: Assignment) -> Port:
 
 
 def main() -> int:
-    assignment = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Assignment)
+    assignment = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Assignment, ext_hook=decode_array)
+    name_process("relay" if assignment.attachment.is_remote else "worker")
     sys.path += [folder for folder in assignment.path if folder not in sys.path]
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     port = None

@@ -1,19 +1,18 @@
 """Image signals: a ring of pictures in shared memory. A state announces each by its serial number."""
 
+import hashlib
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-
-from reflexarc.drivers.profile import Profile
 
 RING_LENGTH = 16
 
 Picture = NDArray[np.uint8]
 
 
-def ring_path(folder: Path, device: int, profile: Profile, name: str) -> Path:
-    return folder / f"image-{device}-{list(profile.state).index(name)}"
+def ring_path(folder: Path, device: str, name: str) -> Path:
+    return folder / f"image-{hashlib.sha256(repr((device, name)).encode()).hexdigest()[:16]}"
 
 
 class ImageWriter:

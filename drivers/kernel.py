@@ -12,8 +12,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+# A lone device goes before the cycle, so that a command is written the moment that it is sent. Among
+# several, none may delay the cycle, and so the others.
+LONE_DEVICE_PRIORITY, CYCLE_PRIORITY, SHARED_DEVICE_PRIORITY, INTERPRETER_PRIORITY = 42, 41, 40, 20
+
+_ALL_CORES = os.sched_getaffinity(0)
 _libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
 _PR_SET_TIMERSLACK = 29
 _LONGEST_REALTIME_BURST_US = 100_000
 
@@ -37,10 +43,12 @@ def limit_realtime_bursts() -> None:
     hard = 5 * _LONGEST_REALTIME_BURST_US if ceiling == resource.RLIM_INFINITY else ceiling
     resource.setrlimit(resource.RLIMIT_RTTIME, (min(_LONGEST_REALTIME_BURST_US, hard), hard))
     # At the soft limit the main thread steps down, so that a slow driver or a large job is not fatal.
-    signal.signal(
-        signal.SIGXCPU,
-        lambda *_: os.sched_setscheduler(0, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.sched_param(0)),
-    )
+    signal.signal(signal.SIGXCPU, lambda *_: leave_realtime())
+
+
+def leave_realtime() -> None:
+    os.sched_setscheduler(0, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.sched_param(0))
+    os.sched_setaffinity(0, _ALL_CORES)
 
 
 def _zeromq_threads() -> list[int]:
@@ -50,6 +58,11 @@ def _zeromq_threads() -> list[int]:
             if (task / "comm").read_text().startswith("ZMQbg/IO"):
                 found.append(int(task.name))
     return found
+
+
+def name_process(role: str) -> None:
+    """Show in `top` and `ps -e` which of a run's processes this is."""
+    _libc.prctl(_PR_SET_NAME, f"arc-{role}".encode())
 
 
 def end_with_parent(how: signal.Signals = signal.SIGKILL) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from reflexarc.drivers.confines import Aborted, Confines
 from reflexarc.drivers.errors import UsageError, explain
 from reflexarc.drivers.frames import DefineSense, DropSense
-from reflexarc.drivers.kernel import end_with_parent, start_module
+from reflexarc.drivers.kernel import end_with_parent, name_process, start_module
 from reflexarc.drivers.slots import SENSE_SLOTS, pack_sense
 
 LIMIT_SECONDS = 0.1
@@ -152,4 +152,5 @@ def _serve(pipe: Connection, running: ctypes.c_int64) -> None:
 
 if __name__ == "__main__":
     end_with_parent()
+    name_process("senses")
     _serve(Connection(int(sys.argv[1])), ctypes.c_int64.from_buffer(mmap.mmap(int(sys.argv[2]), 8)))

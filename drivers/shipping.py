@@ -8,6 +8,7 @@ import sys
 import threading
 import types
 from collections.abc import Iterator
+from typing import Any
 
 import cloudpickle
 
@@ -20,7 +21,20 @@ _registry_lock = threading.RLock()
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sends the user's modules by value: importing them again would run them, and lose their present values."""
 
-    def reducer_override(self, value: object) -> object:
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self._stand_ins: dict[int, types.CellType] = {}
+
+    def reducer_override(self, value: object) -> Any:
+        reduced = self._reduce(value)
+        if isinstance(value, types.FunctionType) and value.__closure__ and reduced is not NotImplemented:
+            # cloudpickle gives each function cells of its own, which would part two that share a `nonlocal`.
+            cells = tuple(self._stand_ins.setdefault(id(cell), types.CellType()) for cell in value.__closure__)
+            make, (*arguments, _), *rest = reduced
+            return make, (*arguments, cells), *rest
+        return reduced
+
+    def _reduce(self, value: object) -> Any:
         module = value if isinstance(value, types.ModuleType) else None
         if isinstance(value, types.FunctionType | type):
             module = sys.modules.get(value.__module__)

@@ -21,7 +21,7 @@ _NAN = "it is NaN, which only a Signal(nan=True) may be"
 class StateWriter:
     """Holds the one buffer from which all of a device's state frames are sent."""
 
-    def __init__(self, profile: Profile, images: tuple[Path, int] | None) -> None:
+    def __init__(self, profile: Profile, images: tuple[Path, str] | None) -> None:
         self.shape = StateShape(profile)
         self.buffer = bytearray(8 * (self.shape.senses + MAX_SENSES * SENSE_SLOTS))
         self.slots: Slots = np.frombuffer(self.buffer)
@@ -46,7 +46,7 @@ class StateWriter:
         if signal.kind == "image":
             if self._images is None:
                 raise DeviceError(f"the image {name!r} travels by shared memory, so the run must start this driver")
-            ring = ImageWriter(ring_path(*self._images, self._profile, name), signal.shape)
+            ring = ImageWriter(ring_path(*self._images, name), signal.shape)
             return partial(self._write_image, signal, at, ring)
         if signal.kind == "text":
             return partial(self._write_text, signal, at)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from reflexarc.drivers import frames
-from reflexarc.drivers.driver import EMERGENCY_STOP, Driver, marked_methods
+from reflexarc.drivers.driver import EMERGENCY_STOP, EPISODE_ENDED, Driver, marked_methods
 from reflexarc.drivers.errors import DeviceError, explain
 from reflexarc.drivers.frames import COMMAND_HEAD, HEAD, STATE_HEAD, VERSION, Kind, Message
 from reflexarc.drivers.kernel import SignalTimer
@@ -57,14 +57,14 @@ class Receipts:
 
 
 class Worker:
-    """Serves one open driver on one port. `images` is the folder and the device number for shared pictures."""
+    """Serves one open driver on one port. `images` is the folder and the device name for shared pictures."""
 
     def __init__(
         self,
         driver: Driver,
         mailbox: Mailbox,
         port: Port,
-        images: tuple[Path, int] | None,
+        images: tuple[Path, str] | None,
         allow_senses: bool,
     ) -> None:
         self._driver, self._mailbox, self._port, self._is_local = driver, mailbox, port, images is not None
@@ -237,15 +237,18 @@ class Worker:
         self._watchdog_due = math.inf
         if self._safety.is_off_safe:
             self._go_safe()
-            self._ask_for_read()
 
     def _go_safe(self) -> None:
         """Go safe unasked. Commands that were decided before this is known are barred by the count of trips."""
         if self._safety.is_driven:
-            self._safety.go_safe(self._state)
+            self._trip()
             self._write()
-            self._receipts.trips = (self._receipts.trips + 1) % (1 << 16)
+            self._ask_for_read()
         self._routines.drop_all()
+
+    def _trip(self) -> None:
+        self._safety.go_safe(self._state)
+        self._receipts.trips = (self._receipts.trips + 1) % (1 << 16)
 
     # The other frames.
 
@@ -332,8 +335,10 @@ class Worker:
             if event.name == EMERGENCY_STOP:
                 self._halt()
                 self._port.send(frames.frame(Kind.HALT, self._connection))
-            else:
-                self._tell(event)
+                continue
+            self._tell(event)
+            if event.name == EPISODE_ENDED:  # so that no command that was meant for it reaches the next
+                self._trip() if self.profile.step_seconds else self._go_safe()
 
     # Senses.
 
@@ -373,5 +378,5 @@ def _full_profile(driver: Driver, allow_senses: bool) -> Profile:
     profile = getattr(driver, "profile", None)
     if not isinstance(profile, Profile):
         raise DeviceError(f"{type(driver).__name__} needs a `profile = Profile(...)`, or an open() that sets one")
-    actions, routines = marked_methods(driver, "action"), marked_methods(driver, "routine")
+    actions, routines = marked_methods(driver, "action") or profile.actions, marked_methods(driver, "routine")
     return replace(profile, actions=actions, routines=routines, senses=profile.senses and allow_senses)

@@ -7,9 +7,9 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from reflexarc.drivers.errors import UsageError
+from reflexarc.drivers.errors import UsageError, unknown_name
 from reflexarc.drivers.profile import Input, Profile, Signal
 from reflexarc.drivers.slots import MAX_SENSES, SENSE_SLOTS, offsets, total_slots
 
@@ -36,6 +36,7 @@ class Outcome(IntEnum):
     ASK_PYTHON = 3  # compiled code met what only the interpreter gets right: an error, an overflow, a new type
     FAULTED = 4
     UNANSWERED = 5
+    REFUSED = 6  # a controller returned what is no command
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Layout:
         self.channels = {name: 1 << bit for bit, name in enumerate(self.profile.channels)}
         self.all_channels = sum(self.channels.values()) or WHOLE_BODY
         self.sensing_device = next((i for i, device in enumerate(devices) if device.profile.senses), None)
+        self.shortest_period = min((device.profile.period for device in devices if device.profile.period), default=0.0)
         self.input_slots = total_slots(self.profile.inputs.values())
         self.output_slots = self.input_slots + len(self.profile.inputs)
 
@@ -125,6 +127,14 @@ class Layout:
             channel = self.channels[entry.channel] if entry.channel else WHOLE_BODY
             places[name] = InputPlace(entry, owners[index], index, offset, channel)
         return places
+
+    def find(self, part: Literal["actions", "routines"], name: str) -> tuple[int, str]:
+        """The number of the device that has this action or routine, and its own name for it."""
+        for number, device in enumerate(self.devices):
+            for own_name in getattr(device.profile, part):
+                if device.prefix + own_name == name:
+                    return number, own_name
+        raise UsageError(unknown_name(part.removesuffix("s"), name, getattr(self.profile, part)))
 
     def describe(self) -> list[dict[str, Any]]:
         """The layout as plain data, to build it again in another process."""

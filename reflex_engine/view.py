@@ -1,6 +1,6 @@
 """The view as interpreted code sees it: a read-only mapping over a copy of the heap."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,7 +48,7 @@ class Surroundings:
 
     facts: dict[str, Any] = field(default_factory=dict)
     senses: dict[str, int] = field(default_factory=dict)  # name: cell
-    units: Sequence[Mapping[str, Any]] = ()  # each with "started" in place of "seconds"
+    units: Iterable[Mapping[str, Any]] = ()  # each with "started" in place of "seconds"
     image: Callable[[str, int], Any] = lambda name, serial: None
 
 

@@ -1,0 +1,129 @@
+"""The command line. Each command imports what it needs, so that `--help` is quick."""
+
+import contextlib
+import importlib.metadata
+import signal
+import sys
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from reflexarc.control.printing import printable
+from reflexarc.drivers.errors import DeviceError, UsageError
+
+COMMANDS = "reflexarc.commands"
+FAILED, MISUSED = 1, 2
+
+app = typer.Typer(
+    help="Run a robot under compiled reflexes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+ROBOT_HELP = (
+    "sim:rover, FILE.py:Class, package.module:Class, a driver's name, serial:PORT, tcp://..., ipc://... or robot.toml"
+)
+RobotOption = Annotated[str, typer.Option("--robot", "-r", metavar="R", help=ROBOT_HELP, show_default=False)]
+RobotArgument = Annotated[str, typer.Argument(metavar="R", help=ROBOT_HELP, show_default=False)]
+DriverArguments = Annotated[
+    list[str] | None, typer.Option("--arg", metavar="NAME=VALUE", help="An argument for the driver, as in TOML.")
+]
+
+
+def driver_arguments(pairs: list[str] | None) -> dict[str, Any]:
+    arguments = {}
+    for pair in pairs or ():
+        name, is_pair, value = pair.partition("=")
+        if not is_pair:
+            raise UsageError(f"--arg takes NAME=VALUE, not {pair!r}")
+        try:
+            arguments[name] = tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError:
+            arguments[name] = value
+    return arguments
+
+
+@app.command()
+def demo() -> None:
+    """Watch the built-in rover patrol under its reflexes."""
+    from reflexarc.control.program_run import run_file
+
+    raise typer.Exit(
+        run_file(Path(__file__).with_name("demo.py"), [], "sim:rover", {"battery": 0.55}, shows_timing=True)
+    )
+
+
+@app.command()
+def run(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The program.", show_default=False)],
+    robot: RobotOption,
+    arguments: Annotated[list[str] | None, typer.Argument(help="The program's own, after --.")] = None,
+    arg: DriverArguments = None,
+    stay: Annotated[bool, typer.Option("--stay", help="Keep the tree running after the program has ended.")] = False,
+    timing: Annotated[bool, typer.Option("--timing", help="End with a summary of the cycle's timing.")] = False,
+    reactive_budget_ms: Annotated[
+        float | None, typer.Option(help="Conditions and controllers share this each cycle.")
+    ] = None,
+) -> None:
+    """Run a program, and print its output and events."""
+    from reflexarc.control.program_run import run_file
+
+    raise typer.Exit(run_file(file, arguments or [], robot, driver_arguments(arg), stay, timing, reactive_budget_ms))
+
+
+@app.command()
+def worker(
+    robot: RobotArgument,
+    listen: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="ipc://PATH, tcp://127.0.0.1:PORT or serial:PORT[@BAUD]")
+    ],
+    arg: DriverArguments = None,
+    allow_senses: Annotated[
+        bool, typer.Option("--allow-senses", help="Run the code that a run sends as senses.")
+    ] = False,
+) -> None:
+    """Serve a device over ZeroMQ or a serial line."""
+    from reflexarc.drivers.attachment import attach
+    from reflexarc.drivers.keeper import keep_serving
+
+    raise typer.Exit(keep_serving(attach(robot, driver_arguments(arg)), listen, allow_senses))
+
+
+@app.command()
+def stop() -> None:
+    """Press the emergency stop of every run of yours."""
+    from reflexarc.control.live import stop_all
+
+    raise typer.Exit(stop_all())
+
+
+@app.command()
+def reset(
+    robot: Annotated[
+        str | None, typer.Option("--robot", "-r", metavar="R", help="Also clear this robot's own latch.")
+    ] = None,
+) -> None:
+    """Clear the emergency stop, in live runs and where it has outlasted them."""
+    from reflexarc.control.live import reset_all
+
+    reset_all(robot)
+
+
+def _interrupt(*_: object) -> None:
+    raise KeyboardInterrupt
+
+
+def main() -> None:
+    for entry in importlib.metadata.entry_points(group=COMMANDS):
+        app.command(entry.name)(entry.load())
+    signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        app()
+    except (DeviceError, UsageError) as error:
+        with contextlib.suppress(OSError):
+            print(f"reflexarc: {printable(str(error))}", file=sys.stderr)
+        sys.exit(MISUSED if isinstance(error, UsageError) else FAILED)

@@ -1,0 +1,26 @@
+"""How events and errors read on a terminal."""
+
+from typing import Any
+
+from reflexarc.units.outcomes import Event
+
+
+def printable(text: str) -> str:
+    """Text with no character in it that a terminal would obey."""
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
+
+
+def describe_event(event: Event) -> str:
+    detail = event.detail
+    if "reason" in detail and event.name != "skill_step":
+        said = f"{detail['unit']}: {detail['reason']}" if "unit" in detail else str(detail["reason"])
+    elif isinstance(detail.get("report"), dict):
+        said = f"{detail.get('reflex') or detail.get('unit')} {_describe_report(detail['report'])}"
+    else:
+        said = ", ".join(f"{name}={value!r:.200}" for name, value in detail.items())
+    return printable(f"[{event.name}] {said}".rstrip())
+
+
+def _describe_report(report: dict[str, Any]) -> str:
+    how = f"failed: {report['error']}" if report.get("error") else str(report.get("ended"))
+    return how + {True: ", and is done", False: ", and is not done", None: ""}[report.get("done")]

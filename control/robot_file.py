@@ -1,0 +1,104 @@
+"""`robot.toml`: a robot's devices and its settings."""
+
+import math
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from reflexarc.control.launch import DEFAULT_BUDGET_MS
+from reflexarc.drivers.attachment import Attachment, attach, resolved
+from reflexarc.drivers.driver import Driver
+from reflexarc.drivers.errors import UsageError, unknown_name
+from reflexarc.drivers.slots import encode_plain
+
+FORMAT_VERSION = 1
+
+RobotName = str | Path | Driver | type[Driver]
+
+
+@dataclass(frozen=True)
+class Robot:
+    devices: list[Attachment]
+    reactive_budget_ms: float = DEFAULT_BUDGET_MS
+    reflexes: Path | None = None  # the operator's
+
+
+class _DeviceTable(msgspec.Struct):
+    driver: str
+    args: dict[str, Any] = {}
+    prefix: str = ""
+    optional: bool = False
+
+
+class _File(msgspec.Struct):
+    devices: dict[str, Any]
+    version: int = FORMAT_VERSION
+    reactive_budget_ms: float = DEFAULT_BUDGET_MS
+    reflexes: str | None = None
+
+
+def find_robot(robot: RobotName, args: dict[str, Any]) -> Robot:
+    """The robot that `--robot` names. `args` are for the driver of a single device."""
+    name = str(robot) if isinstance(robot, Path) else robot
+    if isinstance(name, str) and name.lower().endswith(".toml"):
+        if args:
+            raise UsageError(f"{name} gives its devices their arguments, so {next(iter(args))!r} has to go there")
+        return read_robot_file(Path(name).expanduser())
+    return Robot([_checked(attach(name, {key: str(v) if isinstance(v, Path) else v for key, v in args.items()}))])
+
+
+def checked_budget(milliseconds: object) -> float:
+    if not (isinstance(milliseconds, int | float) and 0 < milliseconds < math.inf):
+        raise UsageError(f"reactive_budget_ms must be a number above 0, not {milliseconds!r}")
+    return float(milliseconds)
+
+
+def read_robot_file(path: Path) -> Robot:
+    try:
+        return _parse(tomllib.loads(path.read_text("utf-8-sig")), path.resolve().parent)
+    except UnicodeDecodeError:
+        raise UsageError(f"{path}: save it as UTF-8") from None
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except (RecursionError, tomllib.TOMLDecodeError, UsageError) as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _parse(tables: dict[str, Any], folder: Path) -> Robot:
+    if tables.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise UsageError(f"it has version {tables['version']!r}, and this reflexarc reads version {FORMAT_VERSION}")
+    file: _File = _convert(tables, _File, "")
+    if not file.devices:
+        raise UsageError("it names no device: add a [devices.NAME] table with a `driver`")
+    devices = []
+    for name, table in file.devices.items():
+        device: _DeviceTable = _convert(table, _DeviceTable, f"in [devices.{name}], ")
+        driver = resolved(device.driver, folder)
+        devices.append(_checked(Attachment(name, driver, device.args, device.prefix, device.optional, str(folder))))
+    reflexes = None if file.reflexes is None else folder / Path(file.reflexes).expanduser()
+    if reflexes and not reflexes.is_file():
+        raise UsageError(f"the reflexes file {reflexes} does not exist")
+    return Robot(devices, checked_budget(file.reactive_budget_ms), reflexes)
+
+
+def _convert(table: object, kind: type[msgspec.Struct], where: str) -> Any:
+    for key in table if isinstance(table, dict) else ():
+        if key not in kind.__struct_fields__:
+            raise UsageError(where + unknown_name("key", key, kind.__struct_fields__))
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        raise UsageError(where + str(error).replace("$.", "")) from None
+
+
+def _checked(device: Attachment) -> Attachment:
+    if device.is_remote and device.args:
+        raise UsageError(f"{device.driver} is served by a worker elsewhere, so its arguments have to be given there")
+    try:
+        encode_plain(device.args)
+    except TypeError as error:
+        raise UsageError(f"an argument of {device.name} cannot be passed on: {error}") from None
+    return device

@@ -1,0 +1,236 @@
+"""Starting a run, and the operator's handle on it."""
+
+import contextlib
+import functools
+import json
+import os
+import pkgutil
+import shutil
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from subprocess import DEVNULL, TimeoutExpired
+from typing import Any, Self
+
+from reflexarc.control.launch import Launch, Opened
+from reflexarc.control.printing import describe_event
+from reflexarc.control.robot_file import Robot, RobotName, checked_budget, find_robot
+from reflexarc.control.timing import Timing
+from reflexarc.drivers.errors import DeviceError, UsageError
+from reflexarc.drivers.folders import runs_folder
+from reflexarc.drivers.kernel import start_module
+from reflexarc.drivers.shipping import ship
+from reflexarc.reflex_engine.cycle_cache import is_cycle_compiled
+from reflexarc.reflex_engine.message_socket import MessageSocket
+from reflexarc.units import connection, messages
+from reflexarc.units.connection import Connection, RunEndedError, new_key
+from reflexarc.units.outcomes import Event
+from reflexarc.units.reflexes import set_reflex
+
+_OPERATOR_FILE = "operator.json"
+_CLOSING_SECONDS = 20
+
+
+class Run:
+    """What an operator can do with a run. While it is entered with `with`, the calls of this process go to it."""
+
+    def __init__(self, operator: Connection) -> None:
+        self.operator = operator
+        self._cleanup = contextlib.ExitStack()
+        self._cleanup.callback(operator.close)
+
+    @property
+    def events(self) -> list[Event]:
+        """What the model would have been told so far: the last 10,000, oldest first."""
+        return [Event(*told) for told in self.operator.request(messages.GetEvents())]
+
+    def timing(self) -> Timing:
+        return Timing.from_report(*self.operator.request(messages.GetTiming()))
+
+    def emergency_stop(self) -> None:
+        self.operator.request(messages.EmergencyStop())
+
+    def reset(self) -> None:
+        """Clear the emergency stop."""
+        self.operator.request(messages.Reset())
+
+    def pause(self) -> None:
+        """Pause the executions of all of the model's units. Reflexes go on."""
+        self.operator.request(messages.PauseModel(True))
+
+    def resume(self) -> None:
+        self.operator.request(messages.PauseModel(False))
+
+    def run_program(self, program: messages.Program, name: str, is_protected: bool = False) -> dict[str, Any]:
+        """Run a program as a unit, and return its report."""
+        unit = self.operator.request(messages.RunProgram(program, name, is_protected))
+        report: dict[str, Any] = self.operator.request(messages.Join(unit, None))[0]["report"]
+        return report
+
+    def take_calls(self) -> None:
+        """Make this process a unit of the run, which stands for the model."""
+        operator = self.operator
+        unit, key = operator.request(messages.Enrol(Path(sys.argv[0]).name or "script", os.getpid()))
+        own = Connection(operator.folder, key, operator.arbiter_pid)
+        own.unit = unit
+        self._cleanup.callback(own.close)
+        self._cleanup.callback(_leave, own)
+        connection.make_current(own)
+
+    def close(self) -> None:
+        """Leave the run. If this handle started it, the devices are made safe and it ends."""
+        self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _leave(own: Connection) -> None:
+    connection.forget(own)
+    with contextlib.suppress(RunEndedError, UsageError):
+        own.request(messages.End("returned"))
+
+
+def start(robot: RobotName, /, *, reactive_budget_ms: float | None = None, quiet: bool = False, **args: Any) -> Run:
+    """Start a run on `robot`, and send the calls of this process to it. Use it in a `with` statement.
+
+    `robot` is anything that `--robot` takes, or a `Driver` or its class; `args` are the driver's arguments. What
+    units print and what the model would be told are printed here, unless `quiet`.
+    """
+    run = open_run(find_robot(robot, args), reactive_budget_ms, quiet)
+    with _closed_on_error(run):
+        run.take_calls()
+    return run
+
+
+def open_run(robot: Robot, reactive_budget_ms: float | None = None, quiet: bool = False) -> Run:
+    budget = robot.reactive_budget_ms if reactive_budget_ms is None else checked_budget(reactive_budget_ms)
+    siblings = len(live_runs())
+    folder, key = Path(tempfile.mkdtemp(prefix=f"run-{os.getpid()}-", dir=runs_folder())), new_key()
+    ours, theirs = socket.socketpair()
+    with theirs:
+        arbiter = start_module("control.service.main", theirs.fileno(), fds=[theirs.fileno()], stdin=DEVNULL)
+    run = Run(Connection(folder, key, arbiter.pid))
+    listener = threading.Thread(target=_print_news, args=(run.operator, quiet), name="reflexarc news", daemon=True)
+
+    def end() -> None:
+        arbiter.terminate()
+        try:
+            arbiter.wait(_CLOSING_SECONDS)
+        except TimeoutExpired:
+            arbiter.kill()
+            arbiter.wait()
+        if listener.ident:
+            listener.join()
+        shutil.rmtree(folder, ignore_errors=True)
+
+    run._cleanup.callback(end)
+    with _closed_on_error(run):
+        with ours, _progress():
+            link = MessageSocket(ours, Opened)
+            link.send(
+                Launch(
+                    robot.devices, budget, str(folder), key, os.getpid(), [*map(os.path.abspath, sys.path)], siblings
+                )
+            )
+            opened: Opened = link.await_one() or Opened("the run's arbiter ended as it started")
+        if opened.error:
+            raise (UsageError if opened.is_usage_error else DeviceError)(opened.error)
+        (folder / "new").write_text(json.dumps({"key": key, "pid": arbiter.pid}))
+        (folder / "new").rename(folder / _OPERATOR_FILE)
+        listener.start()
+        _set_standing_reflexes(run, robot)
+    return run
+
+
+@contextlib.contextmanager
+def _closed_on_error(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        run.close()
+        raise
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[None]:
+    if is_cycle_compiled():
+        yield
+        return
+    from rich.console import Console  # it is slow to import, and seldom needed
+
+    console, message = Console(stderr=True), "Compiling the control cycle. This is done once, and takes a little while."
+    if not console.is_terminal:
+        console.print(message, soft_wrap=True)
+    with console.status(message):
+        yield
+
+
+def _print_news(operator: Connection, quiet: bool) -> None:
+    is_last = False
+    with contextlib.suppress(RunEndedError):
+        while not is_last:
+            news, is_last = operator.request(messages.Listen())
+            lines = [item if isinstance(item, str) else describe_event(Event(*item)) + "\n" for item in news]
+            with contextlib.suppress(OSError, ValueError):  # nobody is reading any more
+                print("" if quiet else "".join(lines), end="", flush=True)
+
+
+def _set_standing_reflexes(run: Run, robot: Robot) -> None:
+    """Set the reflexes that the drivers bring, then the operator's. Without them the run must not begin."""
+    local = {device.name for device in robot.devices if not device.is_remote}  # a remote device chooses no code
+    programs = [
+        (
+            messages.Program(ship(functools.partial(_set_packaged, device.profile.reflexes, device.prefix), "")),
+            device.name,
+            False,
+        )
+        for device in run.operator.layout.devices
+        if device.profile.reflexes and device.name in local
+    ]
+    if robot.reflexes:
+        programs.append((messages.Program(path=str(robot.reflexes)), robot.reflexes.name, True))
+    for program, name, is_protected in programs:
+        if error := run.run_program(program, name, is_protected)["error"]:
+            raise UsageError(f"the reflexes of {name} could not be set: {error}")
+
+
+def _set_packaged(function: str, prefix: str) -> None:
+    pkgutil.resolve_name(function)(set_reflex, prefix)
+
+
+def live_runs() -> list[Callable[[], Run]]:
+    """A way to connect to each of this user's runs. What a killed run has left behind is removed."""
+    found: list[Callable[[], Run]] = []
+    for folder in sorted(runs_folder().glob("run-*-*")):
+        with contextlib.suppress(OSError):
+            if not Path("/proc", folder.name.split("-")[1]).exists():
+                shutil.rmtree(folder)
+                continue
+            keys = json.loads((folder / _OPERATOR_FILE).read_text())
+            found.append(functools.partial(_connect_to, folder, keys["key"], keys["pid"]))
+    return found
+
+
+def _connect_to(folder: Path, key: int, pid: int) -> Run:
+    try:
+        return Run(Connection(folder, key, pid))
+    except ProcessLookupError:
+        raise RunEndedError("the run has ended") from None
+
+
+def connect() -> Run:
+    """Join this user's one live run, and send the calls of this process to it. Use it in a `with` statement."""
+    runs = live_runs()
+    if len(runs) != 1:
+        raise UsageError(f"there are {len(runs)} live runs to choose from" if runs else "there is no live run")
+    run = runs[0]()
+    with _closed_on_error(run):
+        run.take_calls()
+    return run

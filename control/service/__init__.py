@@ -1,0 +1,1 @@
+"""The arbiter's process: it answers requests, carries out the rules, and supervises the other processes."""

@@ -1,0 +1,110 @@
+"""The arbiter's side of the fork server."""
+
+import contextlib
+import itertools
+import os
+import signal
+import socket
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from subprocess import DEVNULL, TimeoutExpired
+from typing import Any, Literal
+
+import msgspec
+
+from reflexarc.control.service.reactor import Reactor
+from reflexarc.drivers.kernel import start_module
+from reflexarc.drivers.ports.local import frame_sockets
+from reflexarc.units.fork_server import Child, Fork
+
+
+@dataclass(eq=False)
+class Forked:
+    on_exit: Callable[[int], object]
+    pid: int = 0  # not known at first, and forgotten at its end
+    is_doomed: bool = False
+
+    def signal(self, number: signal.Signals) -> None:
+        self.is_doomed |= number == signal.SIGKILL
+        if self.pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+
+class Forks:
+    def __init__(self, reactor: Reactor, path: list[str]) -> None:
+        self._reactor, self._path = reactor, path
+        self._tickets = itertools.count()
+        self._children: dict[int, Forked] = {}
+        self._unsent: deque[tuple[bytes, list[int]]] = deque()
+        self._start()
+
+    def _start(self) -> None:
+        self._socket, theirs = frame_sockets()
+        with theirs:
+            descriptor = theirs.fileno()
+            self.process = start_module("units.fork_server", descriptor, *self._path, fds=[descriptor], stdin=DEVNULL)
+        self._socket.setblocking(False)
+        self._reactor.watch(self._socket.fileno(), self.hear)
+
+    def fork(
+        self,
+        role: Literal["unit", "interpreter"],
+        descriptors: list[int],
+        arguments: list[Any],
+        on_exit: Callable[[int], object],
+    ) -> Forked:
+        ticket = next(self._tickets)
+        self._children[ticket] = Forked(on_exit)
+        self._unsent.append((msgspec.msgpack.encode(Fork(ticket, role, arguments)), [*map(os.dup, descriptors)]))
+        self._send()
+        return self._children[ticket]
+
+    def _send(self) -> None:
+        with contextlib.suppress(BlockingIOError, ConnectionError):
+            while self._unsent:
+                socket.send_fds(self._socket, [self._unsent[0][0]], self._unsent[0][1])
+                self._drop_unsent()
+
+    def _drop_unsent(self) -> None:
+        for descriptor in self._unsent.popleft()[1]:
+            os.close(descriptor)
+
+    def hear(self) -> None:
+        try:
+            data = self._socket.recv(256)
+        except ConnectionResetError:
+            data = b""
+        if not data:
+            return self._replace()
+        news = msgspec.msgpack.decode(data, type=Child)
+        child = self._children[news.ticket]
+        if news.exit_code is None:
+            child.pid = news.pid
+            if child.is_doomed:
+                child.signal(signal.SIGKILL)
+        else:
+            child.pid = 0
+            self._children.pop(news.ticket).on_exit(news.exit_code)
+        return self._send()
+
+    def _replace(self) -> None:
+        """Its children have died with it."""
+        self.close()
+        orphans, self._children = self._children, {}
+        self._start()
+        for child in orphans.values():
+            child.pid = 0
+            child.on_exit(-signal.SIGKILL)
+
+    def close(self) -> None:
+        self._reactor.forget(self._socket.fileno())
+        self._socket.close()
+        while self._unsent:
+            self._drop_unsent()
+        try:
+            self.process.wait(2)
+        except TimeoutExpired:
+            self.process.kill()
+            self.process.wait()

@@ -1,0 +1,292 @@
+"""The tree's nodes in the plan, with their conditions and their responses."""
+
+import heapq
+import itertools
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from reflexarc.control.arbiter import effects
+from reflexarc.control.arbiter.effects import Event
+from reflexarc.control.service.calls import Call
+from reflexarc.control.service.engine import Heard
+from reflexarc.control.service.executions import Execution
+from reflexarc.control.service.functions import Function
+from reflexarc.control.service.units import Unit
+from reflexarc.reflex_engine.plan import Source
+from reflexarc.reflex_engine.plan_writer import Rows
+from reflexarc.reflex_engine.tree import Does, Node, Reflex
+from reflexarc.units import messages
+from reflexarc.units.outcomes import REACTIVE_FAULT, STOPPED
+
+if TYPE_CHECKING:
+    from reflexarc.control.service.service import Service
+
+PAGE_LENGTH = 50
+_LISTING_PATIENCE_SECONDS = 1.0
+
+
+@dataclass(eq=False)
+class _Planted:
+    """What stands in the plan for one node. One that answers an event has no row."""
+
+    node: Node
+    request: messages.SetReflex
+    row: int = 0
+    condition: Function | None = None
+    control: list[Function] = field(default_factory=list)
+    execution: Execution | None = None  # its controller(...) response, armed or under way
+    arming: tuple[int, int] = (0, 0)
+    probe: int = 0
+    fault: str = ""
+
+
+class Nodes:
+    def __init__(self, run: "Service") -> None:
+        self._run = run
+        self._rows = Rows()
+        self._planted: dict[int, _Planted] = {}  # by the node's serial
+        self._probes = itertools.count(1)
+        self._unjudged: set[Node] = set()
+        self._listings: list[tuple[Call, messages.ListReflexes]] = []
+        self._count = 0  # of those with a condition
+
+    def row_of(self, node: Node | None) -> int:
+        planted = self._planted.get(node.serial) if node else None
+        return planted.row if planted else 0
+
+    # Calls.
+
+    def set_reflex(self, call: Call, unit: Unit, request: messages.SetReflex) -> None:
+        run, when = self._run, request.when
+        reflex = Reflex(
+            name=request.name,
+            does=Does(request.does),
+            under=request.under,
+            priority=request.priority,
+            again_seconds=request.again_seconds,
+            answers=when if isinstance(when, str) else None,
+            tells=request.tells,
+            stops=request.stops,
+            is_protected=unit.holder.is_protected,
+        )
+        run.arbiter.tree.check(reflex)
+        condition = [] if isinstance(when, str) else run.functions.define(when)
+        control = run.functions.define(request.control.parcel) if request.control else []
+
+        def plant() -> None:
+            node = run.arbiter.set_reflex(reflex, unit.holder)
+            self._plant(_Planted(node, request, condition=next(iter(condition), None), control=control))
+            call.reply()
+
+        def forget() -> None:
+            for function in (*condition, *control):
+                run.functions.forget(function)
+
+        call.on_abandon = forget
+        run.when_ready(
+            call, unit, [*control, *condition], plant, forget, bool(request.control and request.control.is_prepared)
+        )
+
+    def _plant(self, planted: _Planted) -> None:
+        """A node that is replaced keeps its row, so the nodes under it stay, and no cycle goes by without it."""
+        run, node, request = self._run, planted.node, planted.request
+        if old := self._planted.get(node.serial):
+            self._uproot(old, keeps_row=planted.condition is not None)
+            planted.row = old.row
+        self._planted[node.serial] = planted
+        if not planted.condition:
+            return
+        if not planted.row:
+            planted.row = self._rows.take()
+            run.plan.fill("nodes", planted.row, serial=node.serial)
+            self._count_rows(+1)
+        planted.condition.on_fault = lambda function: self._on_fault(planted, function)
+        device, action = run.layout.find("actions", request.action) if request.action else (0, "")
+        run.plan.set("functions", planted.condition.row, node=planted.row)
+        self._write(
+            planted,
+            parent=self.row_of(node.parent),
+            function=planted.condition.row,
+            stops=request.stops,
+            action_device=device,
+            action=run.layout.devices[device].profile.actions.index(action) + 1 if action else 0,
+            is_response=bool(planted.control),
+            every=0 if request.stops else request.every,  # a guard judges every command
+            for_seconds=request.for_seconds,
+            is_true=False,
+        )
+        self.probe(node)
+
+    def _write(self, planted: _Planted, **fields: float) -> None:
+        self._run.plan.set("nodes", planted.row, **fields)
+        self._run.plan.set("plan", tree_changed=True)
+
+    def _count_rows(self, change: int) -> None:
+        self._count += change
+        self._run.plan.set("plan", node_count=self._rows.count, has_nodes=self._count > 0, tree_changed=True)
+
+    def _uproot(self, planted: _Planted, keeps_row: bool = False) -> None:
+        run = self._run
+        if execution := planted.execution:
+            run.executions.cut(execution, Event("cancelled")) if execution.use else run.executions.discard(execution)
+            self._set_response(planted, None)
+        for function in (*filter(None, [planted.condition]), *planted.control):
+            run.functions.forget(function)
+        self._unjudged.discard(planted.node)
+        if planted.row and not keeps_row:
+            run.plan.fill("nodes", planted.row)
+            self._rows.give_back(planted.row)
+            self._count_rows(-1)
+            planted.row = 0
+
+    def drop(self, call: Call, unit: Unit, request: messages.DropReflexes) -> None:
+        self._run.arbiter.drop_reflexes(request.names, unit.holder)
+        call.reply()
+
+    def list_some(self, call: Call, unit: Unit, request: messages.ListReflexes) -> None:
+        """It waits a moment for the nodes that have just been set to be judged."""
+        if request.under is not None:
+            self._run.arbiter.tree.find(request.under)
+        call.wait_on_run(unit.id)
+        call.timer = self._run.reactor.timers.after(_LISTING_PATIENCE_SECONDS, lambda: self._list(call, request))
+        self._listings.append((call, request))
+
+    def answer_listings(self) -> bool:
+        if not self._listings or any(all(above.holds for above in node.ancestors()) for node in self._unjudged):
+            return False
+        while self._listings:
+            self._list(*self._listings.pop())
+        return True
+
+    def _list(self, call: Call, request: messages.ListReflexes) -> None:
+        tree = self._run.arbiter.tree
+        parent = tree.root if request.under is None else tree.nodes.get(request.under)
+        children = parent.children.values() if parent else ()
+        page = heapq.nsmallest(request.start + PAGE_LENGTH, children, key=lambda node: node.place)[request.start :]
+        call.reply([self._described(self._planted[node.serial]) for node in page])
+
+    def _described(self, planted: _Planted) -> dict[str, Any]:
+        node = planted.node
+        functions = [*filter(None, [planted.condition]), *planted.control]
+        tier = next((function.tier for function in functions if not function.is_compiled), {"compiled": True})
+        described = {
+            "name": node.name,
+            "holds": node.holds,
+            "running": self._run.arbiter.is_responding(node),
+            "starts": node.starts,
+            "last": node.last,
+            "does": node.reflex.does.value,
+            "priority": node.reflex.priority,
+            "children": len(node.children),
+            "protected": node.reflex.is_protected,
+        }
+        return described | ({"compiled": False, "fault": planted.fault} if node.is_broken else tier)
+
+    # What the arbiter decides.
+
+    def probe(self, node: Node) -> None:
+        if (planted := self._planted.get(node.serial)) and planted.row:
+            planted.probe = next(self._probes)
+            self._unjudged.add(node)
+            self._write(planted, probe=planted.probe)
+
+    def remove(self, node: Node) -> None:
+        self._uproot(self._planted.pop(node.serial))
+
+    def move(self, node: Node) -> None:
+        planted = self._planted[node.serial]
+        if planted.condition:
+            self._run.functions.forget(planted.condition)
+        planted.condition = None
+        self._write(planted, parent=self.row_of(node.parent), function=0)
+
+    def arm(self, node: Node, may_take: int, rank: int) -> None:
+        planted = self._planted[node.serial]
+        planted.arming = (may_take, rank)
+        execution = planted.execution or self._create_response(planted)
+        execution.may_take = may_take
+        self._run.executions.write(execution, may_take=may_take, precedence=2 + rank)
+
+    def start(self, effect: effects.Start) -> None:
+        run, planted = self._run, self._planted[effect.node.serial]
+        if planted.request.program:
+            run.units.launch(run.units.add(effect.holder), planted.request.program, effect.event)
+        elif planted.request.control:
+            execution = planted.execution or self._create_response(planted)
+            run.executions.start(
+                execution, run.units.add(effect.holder, "controller"), 0, planted.request.control.resume
+            )
+
+    def _create_response(self, planted: _Planted) -> Execution:
+        run, control = self._run, planted.request.control
+        assert control
+        execution = run.executions.create(
+            Source.CONTROLLER,
+            lambda *ending: self._on_response_end(planted, *ending),
+            planted.control,
+            control.max_seconds,
+            node=planted.row,
+            ends_with_node=len(planted.control) == 1,
+            is_armed=True,
+            wants=0 if run.layout.channels else run.layout.all_channels,
+        )
+        self._set_response(planted, execution)
+        return execution
+
+    def _set_response(self, planted: _Planted, execution: Execution | None) -> None:
+        planted.execution = execution
+        self._run.plan.set("nodes", planted.row, response=execution.row if execution else 0)
+
+    def _on_response_end(
+        self, planted: _Planted, execution: Execution, report: dict[str, Any], event: Event | None
+    ) -> None:
+        run = self._run
+        if planted.execution is execution:
+            self._set_response(planted, None)
+            run.functions.start_afresh(planted.control)
+            if not execution.unit:  # it ended before the arbiter had given it the turn
+                self.arm(planted.node, *planted.arming)
+        if execution.unit:
+            error = f"{event.name}: {event.detail.get('reason', '')}" if event else None
+            run.units.end(
+                execution.unit, messages.End(event.name, error=error) if event else messages.End("returned", report)
+            )
+
+    # What the cycle reports.
+
+    def on_edge(self, report: Heard) -> None:
+        if (planted := self._planted.get(report.subject)) and planted.row:
+            self._run.arbiter.note_edge(planted.node, bool(report.code))
+
+    def on_judged(self, report: Heard) -> None:
+        if (planted := self._planted.get(report.subject)) and planted.probe == report.code:
+            self._unjudged.discard(planted.node)
+            self._run.arbiter.note_judged(planted.node)
+
+    def stopped_by(self, serial: int) -> Event:
+        planted = self._planted.get(serial)
+        if not planted:
+            return Event(STOPPED, {"reason": "a stop node held, which has since been dropped", "by": None})
+        name = planted.node.name
+        planted.node.starts += 1
+        reason = (
+            f"the stop node {name!r} is broken: {planted.fault}"
+            if planted.node.is_broken
+            else f"the stop node {name!r} holds"
+        )
+        return Event(STOPPED, {"reason": reason, "by": name})
+
+    def _on_fault(self, planted: _Planted, function: Function) -> None:
+        node = planted.node
+        for below in node.branch():
+            self._planted[below.serial].fault = function.fault
+        detail = {"reflex": node.name, "reason": f"the condition of {node.name!r} failed: {function.fault}"}
+        self._run.arbiter.fault(node, Event(REACTIVE_FAULT, detail | function.place))
+        self._run.settle()
+
+    def forget_results(self) -> None:
+        """For a new cycle, which knows of no node that holds."""
+        for planted in self._planted.values():
+            if planted.row:
+                self._run.arbiter.note_edge(planted.node, False)
+                self.probe(planted.node)

@@ -1,0 +1,107 @@
+"""The event loop's two parts: descriptors to watch, and timers."""
+
+import contextlib
+import heapq
+import itertools
+import math
+import os
+import select
+import subprocess
+import time
+from collections.abc import Callable
+
+from reflexarc.reflex_engine.message_socket import ByteStream
+
+Callback = Callable[[], object]
+
+
+class Timer:
+    def __init__(self, callback: Callback) -> None:
+        self.callback: Callback | None = callback
+
+    def cancel(self) -> None:
+        self.callback = None
+
+
+class Timers:
+    """Timers on one clock, which may be the wall's or a stepped device's."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.now = clock
+        self._heap: list[tuple[float, int, Timer]] = []
+        self._order = itertools.count()
+        self._sweep_at = 1000
+
+    def after(self, seconds: float, callback: Callback) -> Timer:
+        if len(self._heap) > self._sweep_at:  # long timers that were cancelled would pile up
+            self._heap = sorted(entry for entry in self._heap if entry[2].callback)
+            self._sweep_at = 1000 + 2 * len(self._heap)
+        timer = Timer(callback)
+        heapq.heappush(self._heap, (self.now() + seconds, next(self._order), timer))
+        return timer
+
+    @property
+    def next_due(self) -> float:
+        while self._heap and not self._heap[0][2].callback:
+            heapq.heappop(self._heap)
+        return self._heap[0][0] if self._heap else math.inf
+
+    def fire(self) -> None:
+        now = self.now() + 1e-9
+        while self.next_due <= now:
+            callback = heapq.heappop(self._heap)[2].callback
+            assert callback
+            callback()
+
+
+class Reactor:
+    def __init__(self) -> None:
+        self.timers = Timers(time.monotonic)
+        self._epoll = select.epoll()
+        self._readers: dict[int, Callback] = {}
+        self._streams: dict[ByteStream, bool] = {}  # whether it is watched for room to write
+
+    def watch(self, descriptor: int, on_readable: Callback) -> None:
+        self._readers[descriptor] = on_readable
+        self._epoll.register(descriptor, select.EPOLLIN)
+
+    def forget(self, descriptor: int) -> None:
+        if self._readers.pop(descriptor, None):
+            self._epoll.unregister(descriptor)
+
+    def watch_stream(self, stream: ByteStream, on_readable: Callback) -> None:
+        self._streams[stream] = False
+        self.watch(stream.fileno(), on_readable)
+
+    def close_stream(self, stream: ByteStream) -> None:
+        if self._streams.pop(stream, None) is not None:
+            self.forget(stream.fileno())
+            stream.close()
+
+    def watch_exit(self, process: subprocess.Popen[bytes], on_exit: Callable[[int], object]) -> None:
+        descriptor = os.pidfd_open(process.pid)
+
+        def exited() -> None:
+            self.forget(descriptor)
+            os.close(descriptor)
+            on_exit(process.wait())
+
+        self.watch(descriptor, exited)
+
+    def flush(self, last: ByteStream | None = None) -> None:
+        for stream in sorted(self._streams, key=lambda stream: stream is last):
+            if stream.outgoing or self._streams[stream]:
+                stream.flush()
+                if bool(stream.outgoing) != self._streams[stream]:
+                    self._streams[stream] = bool(stream.outgoing)
+                    self._epoll.modify(stream, select.EPOLLIN | (select.EPOLLOUT if stream.outgoing else 0))
+
+    def wait(self, seconds: float) -> None:
+        """Wait for at most so long, and call back for all that has happened."""
+        seconds = min(seconds, self.timers.next_due - time.monotonic(), 1.0)
+        ready = [(descriptor, self._readers[descriptor]) for descriptor, _ in self._epoll.poll(max(seconds, 0))]
+        for descriptor, on_readable in ready:
+            if self._readers.get(descriptor) is on_readable:  # an earlier callback may have closed it
+                with contextlib.suppress(BlockingIOError):
+                    on_readable()
+        self.timers.fire()

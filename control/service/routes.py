@@ -1,0 +1,93 @@
+"""Which part of the run answers each request, and the few answers that belong to no part."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from reflexarc.control.arbiter.effects import Event
+from reflexarc.control.service.calls import Call
+from reflexarc.control.service.units import Unit
+from reflexarc.units import messages
+
+if TYPE_CHECKING:
+    from reflexarc.control.service.service import Service
+
+Handler = Callable[[Call, Unit, Any], None]
+
+
+def routes(run: "Service") -> dict[type[messages.Request], Handler]:
+    def abandon(call: Call, _unit: Unit, request: messages.Abandon) -> None:
+        if abandoned := run.desk.open_calls.get(call.key, {}).get(request.ticket):
+            abandoned.abandon()
+        call.abandon()
+
+    def tell(call: Call, unit: Unit, request: messages.Tell) -> None:
+        if not unit.holder.node:  # what the tree does is not the model's concern
+            run.news.tell(Event(request.name, {**request.detail, "unit": unit.name}))
+        call.reply()
+
+    def get_timing(call: Call, _unit: Unit, _request: messages.GetTiming) -> None:
+        run.timing_calls.append(call)
+        run.plan.set("plan", wants_timing=True)
+
+    def prepare(call: Call, unit: Unit, request: messages.Prepare) -> None:
+        (function,) = run.functions.define(request.parcel)
+
+        def conclude() -> None:
+            place = f"{function.part.filename}, line {function.line}"
+            call.reply() if function.is_compiled else call.refuse(f"it cannot be compiled: {function.reason} ({place})")
+            run.functions.forget(function)
+            run.turnstile.occupy(unit.id)
+
+        run.turnstile.occupy(unit.id, is_capped=False)
+        run.functions.when_translated([function], conclude)
+
+    return {
+        messages.RunController: run.motion.run_controller,
+        messages.WaitUntil: run.motion.wait_until,
+        messages.Act: run.motion.act,
+        messages.Hold: run.motion.hold,
+        messages.Call: run.motion.call_routine,
+        messages.OpenStream: run.motion.open_stream,
+        messages.FeedStream: run.motion.feed_stream,
+        messages.CloseStream: run.motion.close_stream,
+        messages.Sleep: run.motion.sleep,
+        messages.Claim: run.motion.claim,
+        messages.Release: run.motion.release,
+        messages.GetChannels: run.motion.get_channels,
+        messages.AtPriority: run.motion.at_priority,
+        messages.PauseModel: run.motion.pause_model,
+        messages.GetState: run.devices.get_state,
+        messages.EmergencyStop: run.devices.emergency_stop,
+        messages.Reset: run.devices.reset,
+        messages.Invoke: run.devices.invoke,
+        messages.SetReflex: run.nodes.set_reflex,
+        messages.DropReflexes: run.nodes.drop,
+        messages.ListReflexes: run.nodes.list_some,
+        messages.SetFact: run.facts.set,
+        messages.GetFact: run.facts.get,
+        messages.DropFact: run.facts.drop,
+        messages.ListFacts: run.facts.list_all,
+        messages.DefineSense: run.senses.define,
+        messages.DropSense: run.senses.drop,
+        messages.ListSenses: run.senses.list_all,
+        messages.Spawn: run.units.spawn,
+        messages.RunProgram: run.units.run_program,
+        messages.Enrol: run.units.enrol,
+        messages.SetUntil: run.units.set_until,
+        messages.End: run.units.on_end,
+        messages.Inspect: run.units.inspect,
+        messages.Join: run.units.join,
+        messages.Cancel: run.units.on_cancel,
+        messages.GetOutput: run.units.get_output,
+        messages.Send: run.units.send,
+        messages.Receive: run.units.receive,
+        messages.AwaitUnits: run.units.await_all,
+        messages.GetEvents: run.news.get_events,
+        messages.Listen: run.news.listen,
+        messages.GetTime: lambda call, *_: call.reply(run.timers.now()),
+        messages.GetTiming: get_timing,
+        messages.Prepare: prepare,
+        messages.Abandon: abandon,
+        messages.Tell: tell,
+        messages.Disconnect: run.devices.disconnect,
+    }

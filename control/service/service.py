@@ -1,0 +1,289 @@
+"""A run in progress: it takes each request and report to the part that answers it, and carries out the effects."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from reflexarc.control.arbiter import effects
+from reflexarc.control.arbiter.body import Holder
+from reflexarc.control.arbiter.effects import Event
+from reflexarc.control.arbiter.rules import Arbiter
+from reflexarc.control.service.calls import Call, Desk, Refusal
+from reflexarc.control.service.device_link import DeviceLink
+from reflexarc.control.service.devices import Devices
+from reflexarc.control.service.engine import Engine, Heard
+from reflexarc.control.service.executions import Executions
+from reflexarc.control.service.forks import Forks
+from reflexarc.control.service.functions import Function, Functions
+from reflexarc.control.service.knowledge import Facts, Senses
+from reflexarc.control.service.motion import Motion
+from reflexarc.control.service.news import Newsdesk
+from reflexarc.control.service.nodes import Nodes
+from reflexarc.control.service.reactor import Callback, Reactor, Timers
+from reflexarc.control.service.routes import routes
+from reflexarc.control.service.turnstile import Turnstile
+from reflexarc.control.service.unit_pool import UnitPool
+from reflexarc.control.service.units import Unit, Units
+from reflexarc.drivers.driver import EPISODE_ENDED
+from reflexarc.drivers.errors import UsageError
+from reflexarc.reflex_engine import orders
+from reflexarc.reflex_engine.layout import Layout
+from reflexarc.reflex_engine.plan import LEASE_SECONDS
+from reflexarc.reflex_engine.plan_writer import PlanWriter, write_robot
+from reflexarc.reflex_engine.reports import News
+from reflexarc.units import messages
+from reflexarc.units.outcomes import REACTIVE_FAULT
+
+_RENEWAL_SECONDS = LEASE_SECONDS / 5
+
+
+class Service:
+    closing_event = Event(EPISODE_ENDED, {"reason": "the run is ending"})
+
+    def __init__(
+        self, reactor: Reactor, forks: Forks, engine: Engine, links: list[DeviceLink], setup: orders.Setup, key: int
+    ) -> None:
+        self.reactor, self.forks, self.engine, self.setup = reactor, forks, engine, setup
+        self.folder, self.layout = Path(setup.folder), Layout.from_description(setup.layout)
+        self.is_closing = self.is_realtime = False
+        self.cycle_time = 0.0  # that of the latest report
+        profile, origin_ns = self.layout.profile, time.monotonic_ns()
+        self.timers = Timers(
+            lambda: self.cycle_time if profile.step_seconds else (time.monotonic_ns() - origin_ns) / 1e9
+        )
+        self.turnstile = Turnstile(reactor.timers)
+        self.turnstile.is_locked = bool(profile.step_seconds and not profile.max_hz)
+
+        self.plan = PlanWriter(self.layout)
+        write_robot(
+            self.plan, self.layout, [link.cycle_end.fileno() for link in links], setup.budget_seconds, origin_ns
+        )
+        self.arbiter = Arbiter(self.layout.channels, self.layout.all_channels)
+        self.desk, self.news = Desk(self.folder, self.turnstile), Newsdesk()
+        self.functions, self.facts, self.senses = Functions(self), Facts(self), Senses(self)
+        self.devices, self.executions, self.nodes = Devices(self, links), Executions(self), Nodes(self)
+        self.units, self.motion, self.pool = Units(self), Motion(self), UnitPool(self)
+        self.operator = Unit(Holder(0, "the operator", is_protected=False), "operator", key=key)
+        self.timing_calls: list[Call] = []
+
+        self._routes = routes(self)
+        self._tickets = itertools.count(1)
+        self._on_settled: dict[int, Callable[[bool], None]] = {}
+        self._told_cycle: dict[str, float] = {}
+        self._renewed_at = 0.0
+        self._has_unsettled_edges = self._interpreter_was_behind = False
+        engine.observer = self
+        engine.reactive.post(setup)
+        engine.start_interpreters()
+        reactor.watch(self.desk.fileno(), int)  # requests are taken at every turn
+
+    def turn(self) -> None:
+        """Wait for something to happen, and do all that follows from it."""
+        self._publish()
+        self.reactor.wait(0 if self.desk.has_requests else self._patience())
+        self.desk.take_requests(self._handle)
+        self.timers.fire()
+
+    def _patience(self) -> float:
+        if self.timers.next_due <= self.timers.now():
+            return 0.0
+        renewal = _RENEWAL_SECONDS if self.executions.by_serial else math.inf
+        if self.layout.profile.step_seconds:
+            return renewal
+        return min(renewal, min(self.timers.next_due, self.arbiter.wake_at, self.arbiter.rearm_at) - self.timers.now())
+
+    def _publish(self) -> None:
+        """The interpreters hear first, then the cycle, and the callers last: each rests on those before."""
+        self.settle()
+        self.nodes.answer_listings()
+        if not self.executions.awaits_cycle:
+            self.turnstile.turn()
+        self.news.deliver()
+        self._tell_cycle(acknowledged=self.engine.reports_heard)
+        if self.layout.profile.step_seconds:
+            alarm = min(self.timers.next_due, self.arbiter.wake_at)
+            is_settled = self.turnstile.is_settled and alarm > self.cycle_time + 1e-9
+            self._tell_cycle(alarm=0.0 if alarm == math.inf else alarm, is_settled=is_settled)
+        if self._interpreter_was_behind and not self.engine.is_interpreter_behind:
+            self.plan.set("plan", facts_changed=True)  # it may have judged without a large fact
+        now = time.monotonic()
+        if self.plan.has_edits or (self.executions.by_serial and now - self._renewed_at > _RENEWAL_SECONDS / 2):
+            self.engine.cycle.outgoing += self.plan.take_batch()
+            self._renewed_at = now
+        self.reactor.flush(last=self.engine.cycle)
+        self._interpreter_was_behind = self.engine.is_interpreter_behind
+        self.desk.send_replies()
+
+    def _tell_cycle(self, **values: float) -> None:
+        for name, value in values.items():
+            if self._told_cycle.get(name) != value:
+                self._told_cycle[name] = value
+                self.plan.set("plan", 0, **{name: value})
+
+    # Requests.
+
+    def _handle(self, call: Call, request: messages.Request) -> None:
+        is_operator = call.key == self.operator.key
+        unit = self.operator if is_operator else self.units.by_key.get(call.key)
+        if isinstance(request, messages.Describe):
+            call.reply(self.setup.layout)
+        elif isinstance(request, messages.Ready) and self.pool.is_starting(call.key):
+            self.pool.on_ready(call)
+        elif not unit:
+            call.refuse("this unit has ended")
+        elif isinstance(request, messages.OperatorRequest) and not is_operator:
+            call.refuse("only the operator may do that")
+        else:
+            self._guarded(call, lambda: self._routes[type(request)](call, unit, request))
+            self.settle()
+
+    @staticmethod
+    def _guarded(call: Call, handler: Callback) -> bool:
+        try:
+            handler()
+        except UsageError as error:
+            call.refuse(str(error))
+        except Refusal as refusal:
+            call.escalate(refusal.event)
+        else:
+            return True
+        return False
+
+    def when_ready(
+        self, call: Call, unit: Unit, functions: list[Function], proceed: Callback, undo: Callback, is_prepared: bool
+    ) -> None:
+        """Go on with a call at once, or when its functions are compiled if that is expected of them.
+
+        A repeatable run always waits, since compiled and interpreted sums can differ in their last bit.
+        """
+
+        def go_on() -> None:
+            self.turnstile.occupy(unit.id)
+            if call.is_open and not self._guarded(call, proceed):
+                undo()
+
+        self.turnstile.occupy(unit.id, is_capped=False)
+        self.functions.when_translated(functions if self.turnstile.is_locked else functions[:is_prepared], go_on)
+
+    # The arbiter's effects.
+
+    def raise_event(
+        self, event: Event, origin: Holder | None, on_settled: Callable[[bool], None], tells_model: bool = True
+    ) -> None:
+        ticket = next(self._tickets)
+        self._on_settled[ticket] = on_settled
+        self.arbiter.raise_event(event, origin, ticket, tells_model)
+
+    def settle(self) -> None:
+        self._has_unsettled_edges = False
+        while pending := self.arbiter.settle(self.timers.now()):
+            for effect in pending:
+                self._carry_out(effect)
+
+    def _carry_out(self, effect: effects.Effect) -> None:
+        match effect:
+            case effects.Grant(use):
+                self.executions.grant(use)
+            case effects.Suspend(use, by):
+                self.executions.suspend(use, by)
+            case effects.Cut(use, event):
+                self.executions.cut(self.executions.by_serial[use.id], event)
+            case effects.Start():
+                self.nodes.start(effect)
+            case effects.Cancel(holder) if holder.id in self.units.running:
+                self.units.cancel(self.units.running[holder.id])
+            case effects.Probe(node):
+                self.nodes.probe(node)
+            case effects.Arm(node, may_take, rank):
+                self.nodes.arm(node, may_take, rank)
+            case effects.Moved(node):
+                self.nodes.move(node)
+            case effects.Removed(node):
+                self.nodes.remove(node)
+            case effects.Tell(event):
+                self.news.tell(event)
+            case effects.Settled(ticket, is_answered):
+                self._on_settled.pop(ticket)(is_answered)
+
+    # The reactive process and the interpreter.
+
+    def on_report(self, report: Heard) -> None:
+        if report.time != self.cycle_time and self._has_unsettled_edges:
+            self.settle()  # a condition that held for one cycle has its turn, however late we are to hear of it
+        self.cycle_time = max(report.time, self.cycle_time)
+        match report.news:
+            case News.EDGE:
+                self._has_unsettled_edges = True
+                self.nodes.on_edge(report)
+            case News.JUDGED:
+                self.nodes.on_judged(report)
+            case News.ENDED:
+                self.executions.on_ended(report)
+            case News.WANTS:
+                self.settle()
+                self.executions.on_wants(report)
+            case News.STATE:
+                self.devices.on_state(report)
+            case News.FAULT:
+                self.functions.on_fault(report)
+            case News.ONLINE | News.SILENT:
+                self.devices.on_report(report)
+            case News.ALARM:
+                self._told_cycle.pop("alarm", None)
+            case News.TIMING:
+                while self.timing_calls:
+                    self.timing_calls.pop().reply((report.payload, self.is_realtime))
+
+    def on_answer(self, answer: orders.FromReactive) -> None:
+        if isinstance(answer, orders.Started):
+            self.is_realtime = answer.is_realtime
+        else:
+            self.functions.on_answer(answer)
+
+    def on_reactive_lost(self, how: str, running: int) -> None:
+        """Make the devices safe, end every execution, and start another process with the tree as it is."""
+        for number, link in enumerate(self.devices.links):
+            link.greet()
+            self.plan.set("devices", number, connection=0)
+        event = Event(REACTIVE_FAULT, {"reason": f"the reactive process {how}, and is being started again"})
+        self.engine.start_reactive()
+        self.engine.reactive.post(self.setup)
+        self.engine.reactive.post(self.senses.order)
+        self.facts.share_with_translator(everything=True)
+        self.nodes.forget_results()
+        self.executions.end_all(event)
+        self.arbiter.raise_event(event)
+        self.functions.translate_again(lambda part: True)
+        if culprit := self.functions.by_serial.get(running):
+            self.functions.fault(culprit, f"the reactive process {how} while running it")
+        if step := self.layout.profile.step_seconds:
+            self.plan.set("devices", 0, steps=round(self.cycle_time / step))
+        self._told_cycle.clear()
+        self.plan.write_all_again()
+
+    def on_interpreter_lost(self) -> None:
+        """A controller must not carry on with its memory silently set back."""
+        for execution in list(self.executions.by_serial.values()):
+            for function in execution.functions if execution.use else ():
+                if (function.part.has_memory or function.part.shares_memory) and not function.is_compiled:
+                    self.functions.fault(function, "its memory was lost with the interpreter, which had to be replaced")
+
+    def orders_for_interpreter(self) -> Iterable[orders.Order]:
+        parts = (self.facts, self.units, self.functions)
+        return itertools.chain([self.setup, self.senses.order], *(part.orders_for_interpreter() for part in parts))
+
+    # The end.
+
+    def begin_closing(self) -> None:
+        """The devices are made safe first, and then the units are cancelled."""
+        if self.is_closing:
+            return
+        self.is_closing = self.arbiter.is_halted = True
+        for link in self.devices.links:
+            link.close()
+        self.turnstile.unlock()
+        for unit in list(self.units.running.values()):
+            self.units.cancel(unit)
+        self.executions.end_all(self.closing_event)

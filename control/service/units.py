@@ -1,0 +1,303 @@
+"""The run's units: starting them, their handles and messages, cancelling them, and their reports."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from reflexarc.control.arbiter.body import Holder
+from reflexarc.control.arbiter.effects import Event
+from reflexarc.control.service.calls import Call, Refusal
+from reflexarc.control.service.reactor import Timer
+from reflexarc.control.service.unit_pool import UnitProcess
+from reflexarc.drivers.errors import UsageError
+from reflexarc.drivers.kernel import describe_exit
+from reflexarc.reflex_engine import orders
+from reflexarc.reflex_engine.parcel import Parcel
+from reflexarc.units import messages
+from reflexarc.units.connection import new_key
+from reflexarc.units.unit_process import CANCEL_SIGNAL
+
+if TYPE_CHECKING:
+    from reflexarc.control.service.service import Service
+
+MAX_UNITS = 256  # spawned; the tree's own units are never refused
+MAX_UNREAD_MESSAGES = 10_000
+KEPT_UNITS = 1_000  # of those that have ended, both spawned and the tree's
+KEPT_NOTICES = 100
+CANCEL_SECONDS = 5.0
+
+
+@dataclass(eq=False)
+class Unit:
+    holder: Holder
+    kind: str = "program"
+    started: float = 0.0
+    key: int = 0
+    pid: int | None = None
+    process: UnitProcess | None = None
+    restarts: bool = False
+    until: Parcel | None = None
+    cancelled_as: str = ""  # how it will be said to have ended
+    is_ending: bool = False
+    report: dict[str, Any] | None = None
+    pickled_result: bytes | None = None
+    unraised: Event | None = None  # what ended a hold or a stream, for its next call to raise
+    last_raised_at: tuple[str, float] | None = None
+    notices: deque[dict[str, Any]] = field(default_factory=lambda: deque(maxlen=KEPT_NOTICES))
+    inbox: deque[bytes] = field(default_factory=deque)
+    receivers: deque[Call] = field(default_factory=deque)
+    joiners: list[Call] = field(default_factory=list)
+    sleepers: list[Call] = field(default_factory=list)
+    timers: list[Timer] = field(default_factory=list)
+
+    @property
+    def id(self) -> int:
+        return self.holder.id
+
+    @property
+    def name(self) -> str:
+        return self.holder.name
+
+    @property
+    def status(self) -> str:
+        ended = self.report["ended"] if self.report else None
+        return {None: "running", "returned": "done", "cancelled": "cancelled"}.get(ended, "failed")
+
+
+class Units:
+    def __init__(self, run: "Service") -> None:
+        self._run = run
+        self.by_key: dict[int, Unit] = {}
+        self.running: dict[int, Unit] = {}
+        self._ended: dict[bool, dict[int, Unit]] = {True: {}, False: {}}  # by whether they were a node's
+        self._model: Unit | None = None
+        self._awaiting_all: list[Call] = []
+
+    # Starting.
+
+    def add(self, holder: Holder, kind: str = "program") -> Unit:
+        unit = self.running[holder.id] = Unit(holder, kind, self._run.timers.now())
+        self._run.engine.tell_interpreters(_described(unit))
+        return unit
+
+    def launch(self, unit: Unit, program: messages.Program, event: Event | None = None) -> None:
+        assignment = messages.Assignment(unit.id, program, (event.name, event.detail) if event else None, unit.restarts)
+
+        def take(process: UnitProcess) -> bool:
+            if unit.is_ending:
+                return False
+            assert process.ready
+            unit.process, unit.key, self.by_key[process.key] = process, process.key, unit
+            process.on_exit = lambda code: self._on_exit(unit, code)
+            process.ready.reply(assignment)
+            self._run.turnstile.occupy(unit.id)
+            return True
+
+        def begin() -> None:
+            self._run.turnstile.occupy(unit.id, is_capped=False)
+            self._run.pool.take(take)
+
+        self._run.turnstile.admit(unit.id, begin)
+
+    def spawn(self, call: Call, starter: Unit, request: messages.Spawn) -> None:
+        run = self._run
+        if run.is_closing:
+            raise Refusal(run.closing_event)
+        if sum(not unit.holder.node for unit in self.running.values()) >= MAX_UNITS:
+            raise UsageError(f"the run is at its limit of {MAX_UNITS} units at once")
+        priority = starter.holder.priority if request.priority is None else request.priority
+        holder = run.arbiter.add_unit(request.name, priority=priority, is_protected=starter.holder.is_protected)
+        if conflict := run.arbiter.claim(holder, request.claims):
+            run.arbiter.end_unit(holder, {})
+            raise Refusal(conflict)
+        unit = self.add(holder)
+        unit.restarts, unit.until = request.restart, request.until
+        if request.max_seconds is not None:
+            unit.timers.append(run.timers.after(request.max_seconds, lambda: self.cancel(unit, ends_as="timeout")))
+        self.launch(unit, request.program)
+        call.reply(unit.id)
+
+    def run_program(self, call: Call, _operator: Unit, request: messages.RunProgram) -> None:
+        is_model = not request.is_protected
+        unit = self.add(self._run.arbiter.add_unit(request.name, is_model=is_model, is_protected=request.is_protected))
+        unit.kind, self._model = ("program", unit) if is_model else ("setup", self._model)
+        self.launch(unit, request.program)
+        call.reply(unit.id)
+
+    def enrol(self, call: Call, _operator: Unit, request: messages.Enrol) -> None:
+        unit = self._model = self.add(self._run.arbiter.add_unit(request.name, is_model=True))
+        unit.key, unit.pid = new_key(), request.pid
+        self.by_key[unit.key] = unit
+        self._run.turnstile.occupy(unit.id)
+        call.reply((unit.id, unit.key))
+
+    def set_until(self, call: Call, unit: Unit, request: messages.SetUntil) -> None:
+        unit.until = request.until
+        call.reply()
+
+    # Ending.
+
+    def on_end(self, call: Call, unit: Unit, request: messages.End) -> None:
+        if unit.process:
+            unit.process.read_output()
+        self.end(unit, request)
+        call.reply()
+
+    def _on_exit(self, unit: Unit, code: int) -> None:
+        self.end(unit, messages.End("error", error=f"its process {describe_exit(code)}"))
+
+    def end(self, unit: Unit, end: messages.End) -> None:
+        if unit.is_ending:
+            return
+        run, unit.is_ending, unit.pickled_result = self._run, True, end.pickled
+        self._let_go(unit)
+        self.by_key.pop(unit.key, None)
+        run.turnstile.leave(unit.id)
+        for timer in unit.timers:
+            timer.cancel()
+        ended, error = unit.cancelled_as or end.ended, end.error
+        if ended == "timeout":
+            error = "it ran out of max_seconds"
+        seconds = run.timers.now() - unit.started
+        report = {"ended": ended, "done": None, "returned": end.returned, "error": error, "seconds": seconds}
+        report["notices"] = list(unit.notices)
+        run.arbiter.end_unit(unit.holder, report)
+        run.engine.tell_interpreters(orders.SetUnit(unit.id, None))
+        if unit.until and not unit.holder.node and not run.is_closing:
+            run.executions.judge_once(unit.until, lambda done: self._publish(unit, report | {"done": done}))
+        else:
+            self._publish(unit, report)
+
+    def _let_go(self, unit: Unit) -> None:
+        self._run.desk.abandon_all(unit.key)
+        self._run.executions.cut_those_of(unit)
+
+    def _publish(self, unit: Unit, report: dict[str, Any]) -> None:
+        unit.report, unit.until = report, None
+        unit.inbox.clear()
+        ended = self._ended[unit.holder.node is not None]
+        ended[unit.id] = self.running.pop(unit.id)
+        if len(ended) > KEPT_UNITS:
+            del ended[next(iter(ended))]
+        for joiner in unit.joiners:
+            joiner.reply(self._state(unit))
+        if not (unit.holder.node or unit.holder.is_model or unit.kind == "setup" or self._run.is_closing):
+            self._run.news.tell(Event("UNIT_ENDED", {"unit": unit.name, "entry": unit.id, "report": report}))
+        self._check_all_ended()
+
+    def cancel(self, unit: Unit, timeout: float = CANCEL_SECONDS, ends_as: str = "cancelled") -> None:
+        if unit.is_ending:
+            return None
+        if not unit.cancelled_as:
+            unit.cancelled_as = ends_as
+            self._let_go(unit)
+            if not (process := unit.process):
+                return self.end(unit, messages.End(ends_as))
+            self._run.turnstile.leave(unit.id)
+            self._run.turnstile.admit(unit.id, lambda: process.forked.signal(CANCEL_SIGNAL))
+        assert unit.process
+        return unit.timers.append(self._run.reactor.timers.after(timeout, unit.process.kill))
+
+    # Handles.
+
+    def _find(self, number: int) -> Unit:
+        unit = self.running.get(number) or self._ended[False].get(number) or self._ended[True].get(number)
+        if not unit:
+            raise UsageError(f"there is no unit {number}: a run remembers only the last {KEPT_UNITS:,} that ended")
+        return unit
+
+    def _state(self, unit: Unit) -> tuple[dict[str, Any], bytes | None]:
+        holder, report = unit.holder, unit.report
+        if unit.process and unit.process.forked.pid:
+            unit.pid = unit.process.forked.pid
+        state = {
+            "id": unit.id,
+            "name": unit.name,
+            "kind": unit.kind,
+            "parent": self._model.id if self._model and not holder.is_model else None,
+            "priority": holder.priority,
+            "claims": []
+            if unit.is_ending
+            else [name for name, bit in self._run.layout.channels.items() if bit & holder.claims],
+            "pid": unit.pid,
+            "status": unit.status,
+            "result": report and report["returned"],
+            "error": report and report["error"],
+            "report": report,
+        }
+        return state, unit.pickled_result if report else None
+
+    def inspect(self, call: Call, _caller: Unit, request: messages.Inspect) -> None:
+        call.reply(self._state(self._find(request.unit)))
+
+    def join(self, call: Call, caller: Unit, request: messages.Join) -> None:
+        unit = self._find(request.unit)
+        if unit is caller and request.timeout is None:
+            raise UsageError("a unit cannot wait for its own end")
+        self._join(call, caller, unit)
+        if request.timeout is not None and call.is_open:
+            call.timer = self._run.timers.after(request.timeout, lambda: call.reply(self._state(unit)))
+
+    def _join(self, call: Call, caller: Unit, unit: Unit) -> None:
+        if unit.report:
+            return call.reply(self._state(unit))
+        call.wait_on_run(caller.id)
+        unit.joiners = [*(joiner for joiner in unit.joiners if joiner.is_open), call]
+        return None
+
+    def on_cancel(self, call: Call, caller: Unit, request: messages.Cancel) -> None:
+        unit = self._find(request.unit)
+        if unit.holder.is_protected and not caller.holder.is_protected:
+            raise UsageError(f"{unit.name!r} is the operator's unit: it cannot be cancelled")
+        if unit.holder.is_model and not unit.process:
+            raise UsageError("the script that started the run cannot be cancelled")
+        self._join(call, caller, unit)
+        self.cancel(unit, request.timeout)
+
+    def get_output(self, call: Call, _caller: Unit, request: messages.GetOutput) -> None:
+        process = self._find(request.unit).process
+        if process:
+            process.read_output()
+        call.reply(process.output[-request.chars :] if process and request.chars else "")
+
+    def send(self, call: Call, _caller: Unit, request: messages.Send) -> None:
+        unit = self._find(request.unit)
+        if unit.is_ending:
+            raise UsageError(f"{unit.name!r} has ended, so it cannot be sent a message")
+        if len(unit.inbox) >= MAX_UNREAD_MESSAGES:
+            raise UsageError(f"{unit.name!r} is at its limit of {MAX_UNREAD_MESSAGES:,} unread messages")
+        unit.inbox.append(request.pickled)
+        self._deliver(unit)
+        call.reply()
+
+    def receive(self, call: Call, unit: Unit, request: messages.Receive) -> None:
+        if not unit.inbox:
+            call.wait_on_run(unit.id)
+            call.timer = None if request.timeout is None else self._run.timers.after(request.timeout, call.reply)
+        unit.receivers.append(call)
+        self._deliver(unit)
+
+    @staticmethod
+    def _deliver(unit: Unit) -> None:
+        while unit.receivers and (unit.inbox or not unit.receivers[0].is_open):
+            if (receiver := unit.receivers.popleft()).is_open:
+                receiver.reply(unit.inbox.popleft())
+
+    def await_all(self, call: Call, _operator: Unit, _request: messages.AwaitUnits) -> None:
+        self._awaiting_all.append(call)
+        self._check_all_ended()
+
+    def _check_all_ended(self) -> None:
+        while self._awaiting_all and all(unit.holder.node for unit in self.running.values()):
+            self._awaiting_all.pop().reply()
+
+    def orders_for_interpreter(self) -> Iterator[orders.Order]:
+        return (_described(unit) for unit in self.running.values() if not unit.is_ending)
+
+
+def _described(unit: Unit) -> orders.SetUnit:
+    holder = unit.holder
+    reflex = holder.node.name if holder.node else None
+    described = {"name": unit.name, "kind": unit.kind, "reflex": reflex, "priority": holder.priority}
+    return orders.SetUnit(unit.id, described | {"started": unit.started})

@@ -1,0 +1,109 @@
+"""Turns functions into native code inside the reactive process, by way of the cache and the compiler."""
+
+import socket
+import subprocess
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from reflexarc.drivers.kernel import start_module
+from reflexarc.drivers.slots import SenseTag
+from reflexarc.reflex_engine import orders
+from reflexarc.reflex_engine.layout import Layout
+from reflexarc.reflex_engine.message_socket import MessageSocket
+from reflexarc.reflex_engine.translator.cache import is_compiled
+from reflexarc.reflex_engine.translator.description import Description
+from reflexarc.reflex_engine.translator.loader import load
+from reflexarc.reflex_engine.translator.translate import Translation, Untranslatable, translate
+
+_decode_description = msgspec.msgpack.Decoder(Description).decode
+
+
+class Binder:
+    """Compiling is slow, so it is left to another process, which is started when it is first needed."""
+
+    def __init__(self, layout: Layout, answer: Callable[[orders.FromReactive], None]) -> None:
+        self._layout, self._answer = layout, answer
+        self._facts: dict[str, Any] = {}
+        self._senses: dict[str, tuple[int, SenseTag]] = {}
+        self._untranslated: dict[int, orders.Translate] = {}
+        self._uncompiled: dict[str, list[tuple[orders.Translate, Translation, int]]] = {}  # the first is under way
+        self._addresses: dict[str, int] = {}
+        self.compiler: MessageSocket | None = None
+        self._compiler_process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._untranslated)
+
+    def obey(self, order: orders.ToReactive) -> None:
+        match order:
+            case orders.Translate():
+                self._untranslated[order.serial] = order
+            case orders.Forget():
+                self._untranslated.pop(order.serial, None)
+            case orders.SetFact():
+                self._facts[order.name] = order.value
+            case orders.DropFact():
+                self._facts.pop(order.name, None)
+            case orders.SetSenses():
+                self._senses = order.senses
+
+    def translate_one(self) -> None:
+        _, order = self._untranslated.popitem()  # the newest: a controller must not wait behind a whole tree
+        description = _decode_description(order.description)
+        try:
+            translation = translate(description, order.role, self._layout, self._facts, self._senses)
+        except Untranslatable as refusal:
+            self._answer(orders.NotCompiled(order.serial, order.attempt, refusal.line, refusal.reason))
+            return
+        source = translation.source
+        if source not in self._uncompiled and (source in self._addresses or is_compiled(source)):
+            self._bind(order, translation)
+            return
+        is_idle = not self._uncompiled
+        self._uncompiled.setdefault(source, []).append((order, translation, description.line))
+        if is_idle:
+            self._compile_next()
+
+    def _bind(self, order: orders.Translate, made: Translation) -> None:
+        if made.source not in self._addresses:
+            self._addresses[made.source] = load(made.source)
+        address = self._addresses[made.source]
+        self._answer(
+            orders.Compiled(
+                order.serial, order.attempt, address, made.block, made.fact_cells, made.memory, made.bounded
+            )
+        )
+
+    def _compile_next(self) -> None:
+        if not self.compiler:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                self._compiler_process = start_module("reflex_engine.compiler", theirs.fileno(), fds=[theirs.fileno()])
+            self.compiler = MessageSocket(ours, str)
+        self.compiler.send(next(iter(self._uncompiled)))
+
+    def hear_compiler(self) -> None:
+        assert self.compiler
+        errors = self.compiler.receive()
+        if self.compiler.is_closed:
+            self.rest()
+            errors = ["the compiler's process ended while compiling it"] if self._uncompiled else []
+        for error in errors:
+            for order, translation, line in self._uncompiled.pop(next(iter(self._uncompiled))):
+                if error:
+                    self._answer(orders.NotCompiled(order.serial, order.attempt, line, error))
+                else:
+                    self._bind(order, translation)
+            if self._uncompiled:
+                self._compile_next()
+
+    def rest(self) -> None:
+        """Give back the compiler's memory, if it has nothing to do."""
+        if self.compiler and self._compiler_process and (self.compiler.is_closed or not self._uncompiled):
+            self.compiler.close()
+            self._compiler_process.kill()
+            self._compiler_process.wait()
+            self.compiler = None

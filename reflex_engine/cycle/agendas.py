@@ -1,0 +1,94 @@
+"""Lays the tree out as one flat agenda for each phase, whenever it has changed."""
+
+from reflexarc.reflex_engine.cycle.functions import is_cheap
+from reflexarc.reflex_engine.cycle.native import native
+from reflexarc.reflex_engine.layout import Outcome
+from reflexarc.reflex_engine.plan import Node, Phase, Plan
+
+_PHASES = len(Phase)
+
+
+@native
+def lay_out(plan: Plan) -> None:
+    plan.tree_changed = False
+    count = _order_nodes(plan)
+    _assign_phases(plan, count)
+    for phase in range(_PHASES):
+        _fill_agenda(plan, phase, count)
+
+
+@native
+def following(plan: Plan, row: int, top: int, descend: bool) -> int:
+    """The node after `row` in a walk of those under `top`, each before its children; 0 at the end."""
+    if descend and plan.nodes[row].first_child:
+        return plan.nodes[row].first_child
+    while row != top and not plan.nodes[row].next_sibling:
+        row = plan.nodes[row].parent
+    return 0 if row == top else plan.nodes[row].next_sibling
+
+
+@native
+def _order_nodes(plan: Plan) -> int:
+    for row in range(plan.node_count):
+        plan.nodes[row].first_child = 0
+    for row in range(plan.node_count - 1, 0, -1):
+        node = plan.nodes[row]
+        if node.serial:
+            node.next_sibling, plan.nodes[node.parent].first_child = plan.nodes[node.parent].first_child, row
+    plan.nodes[0].is_open, plan.holding_guards = True, 0
+    count, row = 0, plan.nodes[0].first_child
+    while row:
+        node, function = plan.nodes[row], plan.functions[plan.nodes[row].function]
+        is_blind = node.function == 0 or function.has_faulted != 0 or function.devices & plan.down != 0
+        node.is_helpless = is_blind or plan.nodes[node.parent].is_helpless != 0
+        node.is_guarding, node.phases_below = node.stops != 0, 0
+        # A node under a response may take its turn, so it has to be judged before that starts.
+        node.phase = Phase.LEAD.value if node.is_response or _leads(plan.nodes[node.parent]) else Phase.REST.value
+        plan.holding_guards += node.stops != 0 and node.holds != 0
+        plan.order[count] = row
+        count, row = count + 1, following(plan, row, 0, True)
+    return count
+
+
+@native
+def _leads(parent: Node) -> bool:
+    return parent.serial != 0 and parent.phase == Phase.LEAD
+
+
+@native
+def _assign_phases(plan: Plan, count: int) -> None:
+    for place in range(count - 1, -1, -1):
+        node = plan.nodes[plan.order[place]]
+        if node.stops:
+            node.phase = Phase.GUARD.value
+        elif node.phases_below & ~(1 << Phase.REST.value):
+            node.phase = Phase.LEAD.value
+        node.phases_below |= 1 << node.phase
+        plan.nodes[node.parent].phases_below |= node.phases_below
+        plan.nodes[node.parent].is_guarding |= node.is_guarding
+
+
+@native
+def _fill_agenda(plan: Plan, phase: int, count: int) -> None:
+    agenda, length = plan.agendas[phase], 0
+    for place in range(count):
+        row = plan.order[place]
+        node, function = plan.nodes[row], plan.functions[plan.nodes[row].function]
+        if not node.phases_below & 1 << phase:
+            continue
+        entry = agenda.entries[length]
+        is_plain = node.phase == phase and not (node.is_helpless or node.every or node.for_seconds)
+        entry.address = function.address if is_plain and is_cheap(function) else 0
+        entry.block, entry.span = function.block, 0
+        is_known = node.holds == node.is_open and not node.probe
+        entry.expected = node.holds if is_known else Outcome.UNANSWERED.value
+        if node.phase == phase:
+            node.entry = length
+        agenda.nodes[length] = row
+        length += 1
+    agenda.length = length
+    for place in range(length - 1, -1, -1):
+        after = place + 1
+        while after < length and plan.nodes[agenda.nodes[after]].parent == agenda.nodes[place]:
+            after += 1 + agenda.entries[after].span
+        agenda.entries[place].span = after - place - 1

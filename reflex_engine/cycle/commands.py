@@ -1,0 +1,153 @@
+"""Merges the executions' outputs into one command, lets the stop nodes judge it, and sends it."""
+
+import numpy as np
+
+from reflexarc.drivers.frames import COMMAND_HEAD, VERSION, Kind
+from reflexarc.reflex_engine.cycle.endings import end
+from reflexarc.reflex_engine.cycle.executions import close
+from reflexarc.reflex_engine.cycle.judging import judge_now
+from reflexarc.reflex_engine.cycle.native import (
+    address_of,
+    copy_slots,
+    native,
+    pointer_to,
+    send,
+    slot,
+    view_memory,
+    wall_ns,
+)
+from reflexarc.reflex_engine.cycle.states import WRAP
+from reflexarc.reflex_engine.plan import Device, Execution, Node, Phase, Plan
+from reflexarc.reflex_engine.reports import Ending
+
+_HEAD_BYTES = COMMAND_HEAD.size
+
+
+@native
+def merge(plan: Plan) -> bool:
+    """Put together the command about to be sent. Returns whether anybody drives anything."""
+    for index in range(plan.input_count):
+        plan.inputs[index].owner = 0
+    for row in range(1, plan.execution_count):
+        execution = plan.executions[row]
+        for index in range(plan.input_count if _is_sending(execution) else 0):
+            actuator = plan.inputs[index]
+            is_higher = not actuator.owner or execution.precedence > plan.executions[actuator.owner].precedence
+            if is_higher and plan.heap[execution.output + plan.input_slots + index]:
+                actuator.owner = row
+    is_driven = False
+    for index in range(plan.input_count):
+        actuator = plan.inputs[index]
+        owner = plan.executions[actuator.owner]
+        source = owner.output if actuator.owner else plan.resting
+        copy_slots(slot(plan, plan.candidate + actuator.offset), slot(plan, source + actuator.offset), actuator.slots)
+        if owner.serial != actuator.judged_owner:
+            actuator.judged_owner = owner.serial
+            plan.turn += 1
+        is_driven |= actuator.owner != 0
+    return is_driven
+
+
+@native
+def _is_sending(execution: Execution) -> bool:
+    return execution.serial != 0 and execution.is_active != 0 and execution.output != 0
+
+
+@native
+def judge_guards(plan: Plan) -> int:
+    """Judge the stop nodes, for which `view["command"]` is the one about to be sent."""
+    _swap_command_and_candidate(plan)
+    unanswered = judge_now(plan, Phase.GUARD.value)
+    _swap_command_and_candidate(plan)
+    return unanswered
+
+
+@native
+def _swap_command_and_candidate(plan: Plan) -> None:
+    heap = plan.heap
+    for offset in range(plan.input_slots):
+        sent, about_to_be = plan.command + offset, plan.candidate + offset
+        heap[sent], heap[about_to_be] = heap[about_to_be], heap[sent]
+
+
+@native
+def enforce_stops(plan: Plan) -> bool:
+    """End the executions that a holding stop node is against. Returns whether there were any."""
+    agenda, has_stopped = plan.agendas[Phase.GUARD.value], False
+    for place in range(agenda.length if plan.holding_guards else 0):
+        guard = plan.nodes[agenda.nodes[place]]
+        for row in range(1, plan.execution_count if guard.holds and _has_answered(plan, guard) else 0):
+            execution = plan.executions[row]
+            is_moving = _is_sending(execution) or (execution.is_active != 0 and execution.delay != 0)
+            if is_moving and execution.wants & guard.stops and not _is_under(plan, execution.node, agenda.nodes[place]):
+                end(plan, execution, Ending.STOPPED.value, guard.serial, 0.0)
+                has_stopped = True
+                if guard.action:
+                    plan.devices[guard.action_device].action = guard.action
+    return has_stopped
+
+
+@native
+def _has_answered(plan: Plan, guard: Node) -> bool:
+    """A result for an earlier command, or an earlier state, stops nothing: this command waits for its own."""
+    return guard.stops != 0 and guard.unanswered_in != plan.laps
+
+
+@native
+def _is_under(plan: Plan, row: int, above: int) -> bool:
+    while row:
+        row = plan.nodes[row].parent
+        if row == above:
+            return True
+    return False
+
+
+@native
+def send_commands(plan: Plan, must_step: bool) -> None:
+    """Answer each device's new state, and tell the others at once if their inputs have changed hands."""
+    for index in range(plan.device_count):
+        device = plan.devices[index]
+        is_driven = has_new_owner = False
+        for row in range(device.first_input, device.first_input + device.input_count):
+            actuator = plan.inputs[row]
+            is_driven |= actuator.owner != 0
+            has_new_owner |= actuator.judged_owner != actuator.sent_owner
+            actuator.sent_owner = actuator.judged_owner
+        is_due = is_driven and plan.owed & 1 << index != 0
+        if device.is_up and (is_due or has_new_owner or must_step or device.action):
+            _send(plan, index, device)
+            device.is_driven = is_driven
+    copy_slots(slot(plan, plan.command), slot(plan, plan.candidate), plan.input_slots)
+    plan.owed = 0
+    _count_steps(plan)
+
+
+@native
+def _send(plan: Plan, index: int, device: Device) -> None:
+    head, values = plan.outgoing.head, address_of(plan.outgoing.slots)
+    device.sent = (device.sent + 1) % WRAP
+    head.version, head.kind, head.connection, head.number = VERSION, Kind.COMMAND.value, device.connection, device.sent
+    head.stamp, head.trips, head.action, device.action = device.stamp, device.trips, device.action, 0
+    copy_slots(values, slot(plan, plan.candidate + device.first_slot), device.slot_count)
+    owners = view_memory(pointer_to(values + 8 * device.slot_count), device.input_count, np.uint32)
+    for place in range(device.input_count):
+        actuator = plan.inputs[device.first_input + place]
+        owners[place] = actuator.sent_owner
+        if actuator.owner:
+            plan.executions[actuator.owner].last_commands[index] = device.sent
+    plan.sent_ns = wall_ns(plan)
+    send(device.socket, address_of(plan.outgoing), _HEAD_BYTES + 8 * device.slot_count + 4 * device.input_count)
+    plan.timing.commands += 1
+    if device.step_seconds:
+        device.is_current, device.expected_by_ns = False, plan.clock_ns + device.watchdog_ns + device.period_ns
+
+
+@native
+def _count_steps(plan: Plan) -> None:
+    for row in range(1, plan.execution_count):
+        execution = plan.executions[row]
+        if execution.serial and execution.is_active and execution.is_unsent:
+            execution.is_unsent = False
+            execution.steps += execution.output != 0
+            if execution.max_steps and execution.steps >= execution.max_steps:
+                close(plan, execution)

@@ -1,0 +1,220 @@
+"""Takes each execution one step on: has it arrived, is its time up, and if neither, what does it command?"""
+
+from reflexarc.reflex_engine.cycle.arbiter_link import report
+from reflexarc.reflex_engine.cycle.asking import ask_and_wait
+from reflexarc.reflex_engine.cycle.edges import INSTANT
+from reflexarc.reflex_engine.cycle.endings import end, is_expired, lowest_bit
+from reflexarc.reflex_engine.cycle.functions import consult, is_answer, reads_have_changed
+from reflexarc.reflex_engine.cycle.native import copy_slots, native, slot
+from reflexarc.reflex_engine.cycle.states import WRAP
+from reflexarc.reflex_engine.layout import DT, TIME, Outcome
+from reflexarc.reflex_engine.plan import Execution, Phase, Plan, Source
+from reflexarc.reflex_engine.reports import Ending, News
+
+
+@native
+def advance_executions(plan: Plan) -> None:
+    """Responses go first, because those that start by themselves displace the rest at once."""
+    taken = 0
+    for responses in (True, False):
+        for row in range(1, plan.execution_count):
+            execution = plan.executions[row]
+            if execution.source != Source.FREE and not execution.has_ended and (execution.may_take != 0) == responses:
+                _advance(plan, execution, 0 if responses else taken)
+                if responses and execution.is_active:
+                    taken |= execution.wants
+    if taken:
+        _rank_responses(plan)
+
+
+@native
+def _rank_responses(plan: Plan) -> None:
+    for row in range(1, plan.execution_count):
+        winner = plan.executions[row]
+        for other in range(1, plan.execution_count if winner.may_take and winner.is_active else 0):
+            loser = plan.executions[other]
+            if loser.may_take and loser.precedence < winner.precedence and loser.wants & winner.wants:
+                loser.is_active = False
+
+
+@native
+def _advance(plan: Plan, execution: Execution, taken: int) -> None:
+    was_active = execution.is_active
+    if was_active:
+        execution.elapsed += plan.heap[TIME] - execution.active_at
+    execution.active_at = plan.heap[TIME]
+    if execution.is_closing:
+        _await_receipts(plan, execution)
+        return
+    execution.is_active = _has_the_body(plan, execution, taken)
+    if not execution.is_active:
+        if was_active:  # what it had queued is out of date by the time that it goes on
+            execution.row_count = execution.ticks = execution.decisions = execution.output = 0
+            execution.has_decision = execution.is_unsent = execution.has_until_answer = False
+        return
+    if execution.is_unsent and plan.clock_ns - execution.decided_ns < plan.patience_ns:
+        return
+    if execution.pace & plan.fresh or not execution.pace or not execution.ticks:
+        _step(plan, execution)
+        execution.is_active &= _has_the_body(plan, execution, taken)  # it may want more channels now
+
+
+@native
+def _has_the_body(plan: Plan, execution: Execution, taken: int) -> bool:
+    may_take = execution.may_take if plan.acknowledged >= execution.deferred_until else 0
+    node = plan.nodes[execution.node]
+    starts_itself = execution.is_armed != 0 and may_take != 0 and node.holds != 0 and not node.probe
+    if not (execution.is_granted or (starts_itself and not is_expired(plan))):
+        return False
+    if execution.is_granted and execution.wants & ~(execution.channels | execution.told_wants):
+        execution.told_wants = execution.wants
+        report(plan, News.WANTS.value, execution.serial, execution.wants)
+    return not execution.wants & (taken | ~(execution.channels | may_take))
+
+
+@native
+def _step(plan: Plan, execution: Execution) -> None:
+    if not execution.is_draining:
+        arrival = _arrival(plan, execution)
+        if not is_answer(arrival):
+            return
+        is_out_of_time = execution.elapsed >= execution.max_seconds - INSTANT
+        if arrival == Outcome.FALSE and (is_out_of_time and execution.must_arrive):
+            end(plan, execution, Ending.TIMED_OUT.value, 0, 0.0)
+            return
+        execution.is_draining = arrival == Outcome.TRUE or is_out_of_time
+    if not execution.is_draining:
+        if not _decide(plan, execution):
+            execution.output = 0
+            return
+        _note_what_it_drives(plan, execution)
+        copy_slots(
+            slot(plan, _in_ring(plan, execution, execution.ticks)), slot(plan, execution.decided), plan.output_slots
+        )
+        execution.decisions = execution.ticks + 1
+
+    due = execution.ticks - execution.delay
+    execution.ticks += 1
+    execution.output = _in_ring(plan, execution, due) if 0 <= due < execution.decisions else 0
+    execution.is_unsent, execution.decided_ns = True, plan.clock_ns
+    if execution.is_draining and (due >= execution.decisions or not execution.decisions):
+        close(plan, execution)
+        _await_receipts(plan, execution)
+
+
+@native
+def _in_ring(plan: Plan, execution: Execution, tick: int) -> int:
+    return execution.decided + (1 + tick % (execution.delay + 1)) * plan.output_slots
+
+
+@native
+def _arrival(plan: Plan, execution: Execution) -> int:
+    """Whether it has reached its end. Once its `until` has answered, a slow one does not hold it up."""
+    if not execution.until:
+        return int(execution.ends_with_node != 0 and not plan.nodes[execution.node].holds)
+    until = plan.functions[execution.until]
+    is_known = execution.has_until_answer != 0 and not until.is_unread
+    if is_known and not reads_have_changed(plan, until):
+        return until.result
+    outcome = _call(plan, execution, execution.until)
+    execution.has_until_answer |= is_answer(outcome)
+    return outcome if is_answer(outcome) or plan.is_stepped or not is_known else Outcome.FALSE.value
+
+
+@native
+def _call(plan: Plan, execution: Execution, row: int) -> int:
+    """A function's outcome: an answer that came too late for its own cycle, or else a new one."""
+    function = plan.functions[row]
+    function.elapsed = execution.elapsed
+    function.dt = plan.devices[lowest_bit(execution.pace)].dt if execution.pace else plan.heap[DT]
+    while not (function.is_unread and plan.clock_ns - function.judged_ns < plan.patience_ns):
+        function.is_unread = False
+        cycle_dt = plan.heap[DT]
+        outcome = consult(plan, row)
+        plan.heap[DT] = cycle_dt
+        if outcome != Outcome.UNANSWERED or not ask_and_wait(plan, Phase.LEAD.value, function.is_asked != 0):
+            plan.is_incomplete |= not is_answer(outcome)
+            return outcome
+    function.is_unread = False
+    return function.result
+
+
+@native
+def _decide(plan: Plan, execution: Execution) -> bool:
+    """Whether there is a command at `execution.decided`."""
+    if execution.source == Source.CONTROLLER:
+        if is_answer(_call(plan, execution, execution.controller)):
+            output = plan.functions[execution.controller].output
+            copy_slots(slot(plan, execution.decided), slot(plan, output), plan.output_slots)
+            execution.has_decision, execution.fresh_ns = True, plan.clock_ns
+            return True
+        is_recent = execution.has_decision != 0 and plan.clock_ns - execution.fresh_ns < plan.patience_ns
+        return is_recent and not plan.is_stepped and not plan.functions[execution.controller].has_faulted
+    if execution.source == Source.ROUTINE:
+        return _take_proposal(plan, execution)
+    if execution.source == Source.STREAM:
+        return _play_row(plan, execution)
+    return execution.source == Source.FIXED
+
+
+@native
+def _take_proposal(plan: Plan, execution: Execution) -> bool:
+    device = plan.devices[lowest_bit(execution.pace)]
+    if device.routine_owner != execution.serial:
+        plan.awaits_routine = True
+        return False
+    copy_slots(slot(plan, execution.decided), slot(plan, plan.proposal), plan.input_slots)
+    for index in range(device.first_input, device.first_input + device.input_count):
+        plan.heap[execution.decided + plan.input_slots + index] = plan.heap[plan.proposal + plan.input_slots + index]
+    return True
+
+
+@native
+def _play_row(plan: Plan, execution: Execution) -> bool:
+    """The row whose time it is. Between two chunks, the last row stands."""
+    if execution.first_row_time < 0:  # for now
+        execution.first_row_time = plan.heap[TIME]
+    row = (plan.heap[TIME] - execution.first_row_time + INSTANT) / execution.row_seconds
+    if execution.row_count and row < execution.row_count:
+        execution.fed_until = execution.elapsed + min(1.0, execution.row_count - row) * execution.row_seconds
+        if row >= 0:
+            source = slot(plan, execution.rows + int(row) * plan.output_slots)
+            copy_slots(slot(plan, execution.decided), source, plan.output_slots)
+            execution.has_decision = True
+    elif execution.elapsed - execution.fed_until >= execution.dry_limit - INSTANT:
+        end(plan, execution, Ending.TIMED_OUT.value, 0, 0.0)
+        return False
+    return execution.has_decision != 0
+
+
+@native
+def _note_what_it_drives(plan: Plan, execution: Execution) -> None:
+    for index in range(plan.input_count):
+        actuator = plan.inputs[index]
+        if plan.heap[execution.decided + plan.input_slots + index]:
+            execution.wants |= actuator.channel
+            device = plan.devices[actuator.device]
+            if not execution.devices & 1 << actuator.device:
+                execution.devices |= 1 << actuator.device
+                if not execution.pace or device.period_ns < plan.devices[lowest_bit(execution.pace)].period_ns:
+                    execution.pace = 1 << actuator.device
+                if not execution.decisions:
+                    execution.delay = max(execution.delay, device.delay)
+
+
+@native
+def close(plan: Plan, execution: Execution) -> None:
+    execution.is_closing, execution.is_active, execution.output = True, False, 0
+    execution.decided_ns = plan.clock_ns
+
+
+@native
+def _await_receipts(plan: Plan, execution: Execution) -> None:
+    for index in range(plan.device_count):
+        device = plan.devices[index]
+        is_awaited = 0 < (execution.last_commands[index] - device.received) % WRAP < WRAP // 2
+        if execution.last_commands[index] and is_awaited:
+            if plan.clock_ns - execution.decided_ns > device.watchdog_ns + 2 * device.period_ns:
+                end(plan, execution, Ending.RECEIPT_LOST.value, index, 0.0)
+            return
+    end(plan, execution, Ending.DONE.value, 0, 0.0)

@@ -1,0 +1,119 @@
+"""Goes through an agenda and judges its nodes, skipping the branches that are closed."""
+
+from reflexarc.reflex_engine.cycle.agendas import lay_out
+from reflexarc.reflex_engine.cycle.asking import ask, ask_and_wait, turn_of
+from reflexarc.reflex_engine.cycle.edges import INSTANT, settle, take_result
+from reflexarc.reflex_engine.cycle.functions import consult, is_answer, is_cheap, reads_have_changed
+from reflexarc.reflex_engine.cycle.native import call_shape, native, slot, wall_ns
+from reflexarc.reflex_engine.layout import DT, ELAPSED, TIME, Outcome
+from reflexarc.reflex_engine.plan import OUTBOX_WORDS, Agenda, Function, Node, Phase, Plan
+
+_NODES_PER_CLOCK_READING = 128
+
+
+@native
+def judge_now(plan: Plan, phase: int) -> int:
+    """Judge a phase, with the interpreter's help while the budget lasts. Returns how many answers are missing."""
+    while True:
+        if plan.tree_changed:
+            lay_out(plan)
+        if not plan.agendas[phase].length:
+            return 0
+        _go_round(plan, phase)
+        if not (ask_and_wait(plan, phase, plan.unanswered != 0) or plan.tree_changed):
+            return plan.unanswered
+
+
+@native
+def judge_rest(plan: Plan) -> None:
+    """Judge what no command waits for. The interpreter's answers are taken whenever they come."""
+    if plan.tree_changed:
+        lay_out(plan)
+    # While the arbiter is behind with the edges, nodes keep their results: chatter cannot flood it.
+    if plan.agendas[Phase.REST.value].length and plan.outbox_bytes < OUTBOX_WORDS // 8:
+        _go_round(plan, Phase.REST.value)
+        plan.rest_is_owed = plan.queued != 0 and plan.asked_ns != 0 and plan.asked_phase != Phase.REST
+        ask(plan, Phase.REST.value)
+
+
+@native
+def _go_round(plan: Plan, phase: int) -> None:
+    """One lap from the cursor, which is left at the first node without an answer, so that no node starves."""
+    agenda, began_ns = plan.agendas[phase], wall_ns(plan)
+    start = agenda.cursor if agenda.cursor < agenda.length else 0
+    agenda.cursor, plan.unanswered, plan.laps = -1, 0, plan.laps + 1
+    plan.heap[ELAPSED] = 0.0
+    is_whole = _judge_span(plan, phase, start, agenda.length) and _judge_span(plan, phase, 0, start)
+    if not is_whole and phase != Phase.REST:
+        plan.unanswered += plan.nodes[0].is_guarding
+    # The phases that a command waits for start at the top, so that one lap opens a whole branch.
+    agenda.cursor = max(agenda.cursor, 0) if phase == Phase.REST or not is_whole else 0
+    plan.judging_ns += wall_ns(plan) - began_ns
+
+
+@native
+def _judge_span(plan: Plan, phase: int, at: int, end: int) -> bool:
+    agenda = plan.agendas[phase]
+    while at < end and not plan.nodes[plan.nodes[agenda.nodes[at]].parent].is_open:
+        at += 1
+    while at < end:
+        stretch_end = min(end, at + _NODES_PER_CLOCK_READING)
+        while at < stretch_end:
+            at = _pass_unchanged(agenda, slot(plan, 0), at, stretch_end)
+            if at < stretch_end:
+                node = plan.nodes[agenda.nodes[at]]
+                if node.phase == phase and not _judge(plan, agenda.nodes[at]):
+                    node.unanswered_in = plan.laps
+                    plan.unanswered += node.is_guarding != 0 or plan.is_stepped != 0
+                    if agenda.cursor < 0 and not plan.functions[node.function].is_asked:
+                        agenda.cursor = at
+                at += 1 if node.is_open else 1 + agenda.entries[at].span
+        if at < end and wall_ns(plan) > plan.spent_ns:
+            agenda.cursor = at if agenda.cursor < 0 else agenda.cursor
+            return False
+    return True
+
+
+@native
+def _pass_unchanged(agenda: Agenda, heap: int, at: int, end: int) -> int:
+    """The hot loop: on to the first node whose result is new, or is not simply its compiled condition's."""
+    while at < end:
+        entry = agenda.entries[at & 0x7FFFFFFF]  # the mask spares the test for a negative index
+        if not entry.address or call_shape(entry.address, heap, entry.block) != entry.expected:
+            break
+        at += 1
+        if entry.span and not entry.expected:
+            at += entry.span
+    return at
+
+
+@native
+def _judge(plan: Plan, row: int) -> bool:
+    """Whether the node has its answer."""
+    node = plan.nodes[row]
+    function = plan.functions[node.function]
+    if node.is_helpless:  # what cannot be judged stops the robot, and starts nothing
+        node.is_true, function.judged_version = False, 0
+        settle(plan, row, node.stops != 0, node.is_guarding != 0)
+        return True
+    if _is_due(plan, node, function):
+        function.dt = plan.heap[DT]
+        if not is_answer(consult(plan, node.function)):
+            return False
+        node.judged_at = plan.heap[TIME]
+    take_result(plan, row, function.result == Outcome.TRUE)
+    return True
+
+
+@native
+def _is_due(plan: Plan, node: Node, function: Function) -> bool:
+    if node.probe or function.judged_version == 0:
+        return True
+    if function.judged_turn == turn_of(plan, node.phase) and not function.ran_compiled:
+        return False
+    if node.every:
+        return plan.heap[TIME] - node.judged_at >= node.every - INSTANT
+    is_for_new_command = node.phase == Phase.GUARD and function.reads < 0
+    return (
+        is_for_new_command or reads_have_changed(plan, function) or (is_cheap(function) and function.ran_compiled != 0)
+    )

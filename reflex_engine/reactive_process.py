@@ -1,0 +1,88 @@
+"""The reactive process: the cycle on a thread of its own, and beside it the loading of compiled code."""
+
+import mmap
+import os
+import select
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from reflexarc.drivers.kernel import (
+    CYCLE_PRIORITY,
+    end_with_parent,
+    enter_realtime,
+    limit_realtime_bursts,
+    name_process,
+)
+from reflexarc.reflex_engine import orders
+from reflexarc.reflex_engine.binder import Binder
+from reflexarc.reflex_engine.cycle.entry import load_cycle
+from reflexarc.reflex_engine.layout import Layout
+from reflexarc.reflex_engine.message_socket import MessageSocket
+from reflexarc.reflex_engine.plan import Plan
+
+_COMPILER_IDLE_SECONDS = 60
+
+
+def _run_cycle(
+    cycle: Callable[[Any], None], plans: Any, setup: orders.Setup, arbiter: MessageSocket, started: threading.Event
+) -> None:
+    arbiter.send(orders.Started(setup.is_realtime and enter_realtime(CYCLE_PRIORITY, setup.core)))
+    started.set()
+    try:
+        cycle(plans)
+    finally:
+        os._exit(0)
+
+
+def _bind_functions(binder: Binder, arbiter: MessageSocket) -> None:
+    while not arbiter.is_closed:
+        sockets = [arbiter, binder.compiler] if binder.compiler else [arbiter]
+        ready = select.select(sockets, [], [], 0 if binder.has_work else _COMPILER_IDLE_SECONDS)[0]
+        if binder.compiler in ready:
+            binder.hear_compiler()
+        if arbiter in ready:
+            for order in arbiter.receive():
+                binder.obey(order)
+        if binder.has_work:
+            binder.translate_one()
+        elif not ready:
+            binder.rest()
+
+
+def main() -> None:
+    end_with_parent()
+    name_process("reactive")
+    limit_realtime_bursts()
+    orders_socket, plan_socket, exchange_file, question_bell, answer_bell = map(int, sys.argv[1:])
+    cycle = load_cycle()
+
+    plans = np.frombuffer(mmap.mmap(-1, Plan.dtype.itemsize, mmap.MAP_PRIVATE), Plan.dtype)
+    exchange = np.frombuffer(mmap.mmap(exchange_file, 0), np.uint8)
+    plans["arbiter_socket"], plans["exchange"] = plan_socket, exchange.ctypes.data
+    plans["question_bell"], plans["answer_bell"] = question_bell, answer_bell
+
+    arbiter = MessageSocket(socket.socket(fileno=orders_socket), orders.ToReactive)
+    received: list[Any] = []
+    while not received:
+        select.select([arbiter], [], [])
+        received = arbiter.receive()
+        if arbiter.is_closed:
+            return
+    setup, *rest = received
+    started = threading.Event()
+    threading.Thread(target=_run_cycle, args=(cycle, plans, setup, arbiter, started), name="cycle", daemon=True).start()
+    started.wait()
+    binder = Binder(Layout.from_description(setup.layout), arbiter.send)
+    for order in rest:
+        binder.obey(order)
+    _bind_functions(binder, arbiter)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,160 @@
+"""Starting units, and the handles with which they are watched, told and cancelled."""
+
+import pickle
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from reflexarc.drivers.errors import UsageError
+from reflexarc.drivers.shipping import ship
+from reflexarc.reflex_engine.parcel import pack
+from reflexarc.units import arguments, messages
+from reflexarc.units.arguments import Condition, Report
+from reflexarc.units.connection import current
+from reflexarc.units.outcomes import ENTRY_FAILED, Escalation
+
+MAX_OUTPUT_CHARS = 30_000
+
+Status = Literal["running", "done", "failed", "cancelled"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A unit's handle. It can be passed to other units."""
+
+    id: int
+
+    def state(self) -> dict[str, Any]:
+        """All of its properties at one moment."""
+        return self._known(messages.Inspect(self.id))
+
+    def _known(self, request: messages.Request) -> dict[str, Any]:
+        state: dict[str, Any] | None = vars(self).get("_final")
+        if state is None:
+            state, pickled = current().request(request)
+            assert state is not None
+            if pickled:
+                state["result"] = state["report"]["returned"] = pickle.loads(pickled)
+            if state["status"] != "running":  # it stays readable when the run has forgotten it, or has ended
+                vars(self)["_final"] = state
+        return dict(state)
+
+    @property
+    def name(self) -> str:
+        return str(self.state()["name"])
+
+    @property
+    def kind(self) -> str:
+        return str(self.state()["kind"])
+
+    @property
+    def parent(self) -> int | None:
+        """The id of the model's unit, to which it belongs."""
+        parent: int | None = self.state()["parent"]
+        return parent
+
+    @property
+    def priority(self) -> int:
+        return int(self.state()["priority"])
+
+    @property
+    def claims(self) -> list[str]:
+        return list(self.state()["claims"])
+
+    @property
+    def pid(self) -> int | None:
+        pid: int | None = self.state()["pid"]
+        return pid
+
+    @property
+    def status(self) -> Status:
+        status: Status = self.state()["status"]
+        return status
+
+    @property
+    def result(self) -> Any:
+        return self.state()["result"]
+
+    @property
+    def error(self) -> str | None:
+        error: str | None = self.state()["error"]
+        return error
+
+    @property
+    def report(self) -> Report | None:
+        report: Report | None = self.state()["report"]
+        return report
+
+    def wait(self, timeout: float | None = None) -> Any:
+        """Its result, or `None` if it was cancelled or still runs. If it failed, this raises `ENTRY_FAILED`."""
+        state = self._known(messages.Join(self.id, arguments.optional_seconds("timeout", timeout)))
+        if state["status"] == "failed":
+            reason = f"{state['name']} failed: {state['error']}"
+            raise Escalation(ENTRY_FAILED, {"reason": reason, "entry": self.id, "report": state["report"]})
+        return state["result"]
+
+    def output(self, chars: int = 2000) -> str:
+        """The last so many characters that it has printed, up to 30,000."""
+        return str(current().request(messages.GetOutput(self.id, max(0, min(int(chars), MAX_OUTPUT_CHARS)))))
+
+    def send(self, message: Any) -> None:
+        """Give it a message, which it reads with `receive`."""
+        current().request(messages.Send(self.id, ship(message, "the message")))
+
+    def cancel(self, timeout: float = 5.0) -> Status:
+        """End its execution and raise `Cancelled` in it. If it has not ended after `timeout`, it is killed."""
+        status: Status = self._known(messages.Cancel(self.id, arguments.seconds("timeout", timeout)))["status"]
+        return status
+
+    def receive(self, timeout: float | None = None) -> Any:
+        """The same as `receive`, for a unit's own handle."""
+        if self != current_entry():
+            raise UsageError("only a unit itself can receive its messages")
+        return receive(timeout)
+
+
+def spawn(
+    fn: Callable[[], Any],
+    name: str | None = None,
+    claims: str | Iterable[str] | None = None,
+    until: Condition | None = None,
+    priority: int | None = None,
+    restart: bool = False,
+    max_seconds: float | None = None,
+) -> Entry:
+    """Run `fn()` as a unit in a process of its own, with copies of what it captures.
+
+    `until` is its completion condition, which is judged when it ends. With `restart`, a call of its that a
+    higher unit cuts short is made again. After `max_seconds` it is cancelled, and ends as `timeout`.
+    """
+    run = current()
+    if not callable(fn):
+        raise UsageError(f"spawn takes a function, not {fn!r:.80}: pass it without calling it")
+    name = arguments.name("a unit", getattr(fn, "__name__", type(fn).__name__) if name is None else name)
+    request = messages.Spawn(
+        messages.Program(ship(fn, f"the unit {name!r}")),
+        name,
+        0 if claims is None else arguments.channel_mask(run.layout, claims),
+        None if until is None else pack(run.layout, "until", ("condition", until)),
+        None if priority is None else arguments.priority(priority),
+        bool(restart),
+        arguments.optional_seconds("max_seconds", max_seconds),
+    )
+    return Entry(run.request(request))
+
+
+def current_entry() -> Entry:
+    """The handle of the unit that calls it."""
+    return Entry(current().unit)
+
+
+def until(condition: Condition) -> None:
+    """Say what this unit is for. Its report's `done` is whether `condition(view)` holds when it ends."""
+    run = current()
+    run.request(messages.SetUntil(pack(run.layout, "until", ("condition", condition))))
+
+
+def receive(timeout: float | None = None) -> Any:
+    """The oldest message that was sent to this unit, or `None` if none comes within `timeout`."""
+    pickled = current().request(messages.Receive(arguments.optional_seconds("timeout", timeout)))
+    return None if pickled is None else pickle.loads(pickled)

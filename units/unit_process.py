@@ -1,0 +1,120 @@
+"""A unit's process: it connects ahead of need, runs one program, says how that ended, and exits."""
+
+import contextlib
+import inspect
+import os
+import pickle
+import runpy
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import msgspec
+
+from reflexarc.drivers.errors import UsageError, explain
+from reflexarc.drivers.shipping import ship
+from reflexarc.units import messages
+from reflexarc.units.connection import Connection, make_current
+from reflexarc.units.motion import control_for
+from reflexarc.units.outcomes import Cancelled, Escalation, Event
+
+CANCEL_SIGNAL = signal.SIGUSR1
+_LONGEST_PLAIN_RESULT = 4096
+
+
+def serve(output: int, folder: str, key: int, arbiter_pid: int) -> None:
+    for descriptor in (1, 2):
+        os.dup2(output, descriptor)
+    os.close(output)
+    sys.stdout = sys.stderr = os.fdopen(1, "w", buffering=1, encoding="utf-8", errors="replace", closefd=False)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [CANCEL_SIGNAL])
+    signal.signal(CANCEL_SIGNAL, _cancel)
+    run = Connection(Path(folder), key, arbiter_pid)
+    make_current(run)
+    _warm_up()
+    assignment = msgspec.convert(run.request(messages.Ready()), messages.Assignment)
+    run.unit, run.restarts = assignment.unit, assignment.restart
+    end = _run(assignment)
+    with contextlib.suppress(OSError, ValueError):
+        sys.stdout.flush()
+    run.request(end)
+
+
+def _warm_up() -> None:
+    """Touch now the memory that starting a program touches: after a fork, each first touch is a page fault."""
+
+    _call(pickle.loads(ship(lambda: None, "")), None)
+    control_for(lambda view: None, lambda view: view["time"] > 0, None, None)
+    msgspec.convert([0, [b""], None, False], messages.Assignment)
+
+
+def _cancel(*_: object) -> NoReturn:
+    signal.signal(CANCEL_SIGNAL, signal.SIG_IGN)  # once, so that `finally` blocks can finish
+    raise Cancelled
+
+
+def _run(assignment: messages.Assignment) -> messages.End:
+    try:
+        try:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [CANCEL_SIGNAL])
+            return _returned(_run_program(assignment.program, assignment.event and Event(*assignment.event)))
+        finally:
+            signal.signal(CANCEL_SIGNAL, signal.SIG_IGN)
+    except Cancelled:
+        return messages.End("cancelled")
+    except Escalation as cut:
+        return messages.End(cut.event, error=_with_event(cut))
+    except SystemExit as leaving:
+        return (
+            messages.End("error", error=f"it exited with {leaving.code!r}")
+            if leaving.code
+            else messages.End("returned")
+        )
+    except BaseException as error:
+        return messages.End("error", error=explain(error))
+
+
+def _with_event(cut: Escalation) -> str:
+    return explain(cut).removeprefix("Escalation: ")
+
+
+def _run_program(program: messages.Program, event: Event | None) -> Any:
+    if program.pickled:
+        return _call(pickle.loads(program.pickled), event)
+    sys.argv = [program.path, *program.arguments]
+    sys.path.insert(0, str(Path(program.path).resolve().parent))
+    runpy.run_path(program.path, run_name="__main__")
+    return None
+
+
+def _call(function: Callable[..., Any], event: Event | None) -> Any:
+    result = function(event) if event is not None and _takes_event(function) else function()
+    if inspect.iscoroutine(result) or inspect.isgenerator(result):
+        result.close()
+        raise UsageError("a program is a plain function: this one is async or a generator, so none of it ran")
+    return result
+
+
+def _takes_event(function: Callable[..., Any]) -> bool:
+    first = next(iter(inspect.signature(function).parameters.values()), None)
+    if first is None or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+        return False
+    return first.default is first.empty or first.default is None  # any other default is a captured value
+
+
+def _returned(result: object) -> messages.End:
+    """Reports show plain data. The result itself goes along, for `wait` to give back as it was."""
+    if result is None or type(result) in (bool, float):
+        return messages.End("returned", result)
+    try:
+        shown = msgspec.to_builtins(result, enc_hook=_shown, str_keys=False)
+        is_short = len(msgspec.msgpack.encode(shown)) <= _LONGEST_PLAIN_RESULT
+    except (OverflowError, RecursionError, TypeError, ValueError):
+        shown, is_short = None, False
+    return messages.End("returned", shown if is_short else f"{result!r:.200}", ship(result, "the result"))
+
+
+def _shown(value: Any) -> object:
+    return value.tolist() if hasattr(value, "tolist") and value.size <= _LONGEST_PLAIN_RESULT else f"{value!r:.200}"
