@@ -73,19 +73,21 @@ class ServoChain(Driver):
         self._bus.write("goal", self._goals)
 
     def safe(self, state: Mapping[str, Any]) -> dict[str, float]:
-        """Ease off the joints that are overloaded.
+        """Relieve the joints that are overloaded.
 
         Having this also keeps the bus going while nobody drives, so a stop that noise swallowed is sent again,
         and the servos' own timeout runs out only when the worker has died.
         """
-        eased = {}
+        relieved = {}
         for joint, direction in zip(self._joints, state["overload"], strict=True):
             if direction:
-                (low, high), goal = joint.limits, joint.angle(self._goals[joint.servo])
-                step = abs(goal - state[joint.name]) * min(1, self.profile.period / _EASING_SECONDS)
-                if low <= (nearer := goal - direction * max(step, RADIANS_PER_TICK)) <= high:
-                    eased[joint.name] = nearer
-        return eased
+                (low, high), angle = joint.limits, state[joint.name]
+                if joint.keeps_grip:  # by degrees, so that it stops short of letting go
+                    squeeze = joint.angle(self._goals[joint.servo]) - angle
+                    angle += squeeze * max(0, 1 - self.profile.period / _EASING_SECONDS) - direction * RADIANS_PER_TICK
+                if low <= angle <= high:
+                    relieved[joint.name] = angle
+        return relieved
 
     def close(self) -> None:
         """Leave every servo that can be reached holding or limp, and only then report those that could not."""

@@ -59,6 +59,8 @@ def uno_command(tmp_path_factory):
 
 
 class Uno:
+    timeout_ms = TIMEOUT_MS
+
     def __init__(self, process):
         self._lines = process.stdout
         self.port = self._lines.readline().strip()
