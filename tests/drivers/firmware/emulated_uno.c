@@ -20,7 +20,7 @@
 #include <simavr/sim_elf.h>
 
 enum { CYCLES_PER_MS = 16000, BYTES_PER_MS = 11, LIFETIME_SECONDS = 120 };
-enum { PORTB = 0x25, TCCR1A = 0x80, OCR1A = 0x88, OCR1B = 0x8A };
+enum { PORTB = 0x25, TCCR1A = 0x80, OCR1A = 0x88, OCR1B = 0x8A, BUMPER_BIT = 5 };
 static const double FULL_POWER_PULSES_PER_MS = 0.7;
 
 struct wheel {
@@ -88,6 +88,7 @@ static void reset(int boot_ms) {
   while (read(line, unheard, sizeof unheard) > 0) {}
   avr_reset(avr);
   uart_is_full = false;
+  set_pin(BUMPER_BIT, 0);  // or simavr, remembering it as high, ignores the pull-up that the sketch turns on
 }
 
 static void load(const char *path) {

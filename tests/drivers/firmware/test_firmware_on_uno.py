@@ -56,6 +56,7 @@ def test_it_describes_itself_after_a_reset_and_boot_noise(link):
         (-3, 3, 0),
     ]
     assert link.profile.hardware_timeout_ms == link.profile.watchdog_ms
+    assert not link.state()["bumped"]
 
 
 def test_commands_turn_the_wheels_and_the_wheels_move_the_pose(uno, link):
