@@ -24,11 +24,16 @@ ENTRY_POINTS = "reflexarc.drivers"
 
 # In `NAME:TEXT`, the text is the driver's first argument.
 BUILT_IN = {
+    "camera": "reflexarc.drivers.camera:Camera",
     "dynamixel": "reflexarc.drivers.servos.chain:DynamixelChain",
     "feetech": "reflexarc.drivers.servos.chain:FeetechChain",
+    "gym": "reflexarc.drivers.sim.gym_environment:GymEnvironment",
+    "mujoco": "reflexarc.drivers.sim.mujoco_model:mujoco_model",
     "so101": "reflexarc.drivers.servos.so101:SO101",
     "sim": "reflexarc.drivers.sim:simulator",
 }
+_STABLE_CAMERA_NAMES = Path("/dev/v4l/by-id")
+_EXTRAS = ("camera", "gym", "mujoco")  # each of these built-ins needs the extra of its name
 
 
 class Attachment(msgspec.Struct, frozen=True):
@@ -48,8 +53,11 @@ class Attachment(msgspec.Struct, frozen=True):
 
     @property
     def identity(self) -> str:
-        """The same for the same device in every run."""
-        return hashlib.sha256(repr((self.driver, sorted(self.args.items()))).encode()).hexdigest()[:24]
+        """The same for the same device in every run. What is at a port is one device, whatever its settings."""
+        name, _, port = self.driver.partition(":")
+        is_at_port = name in (*BUILT_IN, "serial") and port.startswith("/")
+        named = port.partition("@")[0] if is_at_port else repr((self.driver, sorted(self.args.items())))
+        return hashlib.sha256(named.encode(errors="surrogateescape")).hexdigest()[:24]
 
 
 def resolved(driver: str, folder: Path) -> str:
@@ -60,6 +68,8 @@ def resolved(driver: str, folder: Path) -> str:
     if driver.startswith(("tcp://", "ipc://")):
         return checked_address(driver)
     name, _, port = driver.partition(":")
+    if name == "camera" and (port.isdecimal() or port.startswith("/dev/video")):
+        return "camera:" + stable_name("/dev/video" + port.removeprefix("/dev/video"), _STABLE_CAMERA_NAMES)
     if port.startswith("/dev/tty"):
         return f"{name}:{stable_name(port)}"
     file, _, class_name = driver.rpartition(":") if ".py:" in driver.lower() else (driver, "", "")
@@ -91,13 +101,27 @@ def load_driver(attachment: Attachment) -> Driver:
     """Make the driver, which runs the user's code: only a worker does this."""
     if attachment.pickled:
         given, args = pickle.loads(attachment.pickled)
-        driver = given(**args) if isinstance(given, type) else given
+        driver = _make(given, [], args) if isinstance(given, type) else given
     else:
-        make, arguments = _find(attachment.driver)
-        driver = make(*arguments, **attachment.args)
+        driver = _make(*_find(attachment.driver), attachment.args)
     if not isinstance(driver, Driver):
         raise UsageError(f"{attachment.driver} is not a subclass of reflexarc.Driver")
     return driver
+
+
+def _make(make: Any, text: list[str], args: dict[str, Any]) -> Any:
+    if not callable(make):
+        raise UsageError(f"a driver is a subclass of reflexarc.Driver, not {make!r:.100}")
+    signature = inspect.signature(make)
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
+    for name in args:
+        if name not in signature.parameters and not takes_any:
+            raise UsageError(unknown_name("argument", name, signature.parameters))
+    try:
+        signature.bind(*text, **args)
+    except TypeError as error:
+        raise UsageError(f"the driver's arguments: {error}") from None
+    return make(*text, **args)
 
 
 def _find(name: str) -> tuple[Any, list[str]]:
@@ -111,12 +135,22 @@ def _find(name: str) -> tuple[Any, list[str]]:
             entry.name: entry.value for entry in importlib.metadata.entry_points(group=ENTRY_POINTS)
         }
     if first in installed:
-        module, _, member = installed[first].partition(":")
-        return _member(importlib.import_module(module), member), [rest] if rest else []
+        return _load_installed(first, installed[first]), [rest] if rest else []
     sys.path.append(os.fspath(Path.cwd()))
     if not (rest and first.partition(".")[0].isidentifier() and importlib.util.find_spec(first.partition(".")[0])):
         raise UsageError(unknown_name("driver or module", first, installed))
+    if not importlib.util.find_spec(first):
+        raise UsageError(f"there is no module {first!r}")
     return _member(importlib.import_module(first), rest), []
+
+
+def _load_installed(name: str, place: str) -> Any:
+    try:
+        return importlib.metadata.EntryPoint(name, place, ENTRY_POINTS).load()
+    except ModuleNotFoundError as error:
+        if name not in _EXTRAS:
+            raise
+        raise UsageError(f'{error.name} is not installed; in your clone, run: pip install ".[{name}]"') from None
 
 
 def _run_file(path: Path) -> Any:
