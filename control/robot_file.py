@@ -12,6 +12,7 @@ from reflexarc.control.launch import DEFAULT_BUDGET_MS
 from reflexarc.drivers.attachment import Attachment, attach, resolved
 from reflexarc.drivers.driver import Driver
 from reflexarc.drivers.errors import UsageError, unknown_name
+from reflexarc.drivers.settings import checked_settings
 from reflexarc.drivers.slots import encode_plain
 
 FORMAT_VERSION = 1
@@ -34,7 +35,7 @@ class _DeviceTable(msgspec.Struct):
 
 
 class _File(msgspec.Struct):
-    devices: dict[str, Any]
+    devices: dict[str, Any] = {}
     version: int = FORMAT_VERSION
     reactive_budget_ms: float = DEFAULT_BUDGET_MS
     reflexes: str | None = None
@@ -70,28 +71,36 @@ def read_robot_file(path: Path) -> Robot:
 def _parse(tables: dict[str, Any], folder: Path) -> Robot:
     if tables.get("version", FORMAT_VERSION) != FORMAT_VERSION:
         raise UsageError(f"it has version {tables['version']!r}, and this reflexarc reads version {FORMAT_VERSION}")
-    file: _File = _convert(tables, _File, "")
+    file = checked_settings(tables, _File, "key")
     if not file.devices:
         raise UsageError("it names no device: add a [devices.NAME] table with a `driver`")
-    devices = []
-    for name, table in file.devices.items():
-        device: _DeviceTable = _convert(table, _DeviceTable, f"in [devices.{name}], ")
-        driver = resolved(device.driver, folder)
-        devices.append(_checked(Attachment(name, driver, device.args, device.prefix, device.optional, str(folder))))
+    devices = [_device(name, table, folder) for name, table in file.devices.items()]
     reflexes = None if file.reflexes is None else folder / Path(file.reflexes).expanduser()
     if reflexes and not reflexes.is_file():
         raise UsageError(f"the reflexes file {reflexes} does not exist")
     return Robot(devices, checked_budget(file.reactive_budget_ms), reflexes)
 
 
-def _convert(table: object, kind: type[msgspec.Struct], where: str) -> Any:
-    for key in table if isinstance(table, dict) else ():
-        if key not in kind.__struct_fields__:
-            raise UsageError(where + unknown_name("key", key, kind.__struct_fields__))
+def _device(name: str, table: object, folder: Path) -> Attachment:
     try:
-        return msgspec.convert(table, kind)
-    except msgspec.ValidationError as error:
-        raise UsageError(where + str(error).replace("$.", "")) from None
+        _refuse_misplaced(table)
+        device = checked_settings(table, _DeviceTable, "key")
+        driver = resolved(device.driver, folder)
+        return _checked(Attachment(name, driver, device.args, device.prefix, device.optional, str(folder)))
+    except UsageError as error:
+        raise UsageError(f"in [devices.{name}], {error}") from None
+
+
+def _refuse_misplaced(table: object) -> None:
+    """TOML gives a key to the last table above it, which is easily not the one that was meant."""
+    if not isinstance(table, dict):
+        raise UsageError("each device is a table of its own: [devices.NAME], then its `driver`")
+    for key in table:
+        if key in _File.__struct_fields__:
+            raise UsageError(f"{key!r} is a setting of the robot, so it goes above the first table")
+        if key not in _DeviceTable.__struct_fields__:
+            mistake = unknown_name("key", key, _DeviceTable.__struct_fields__)
+            raise UsageError(f"{mistake} (a driver's own setting goes in args)")
 
 
 def _checked(device: Attachment) -> Attachment:
