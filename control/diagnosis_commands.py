@@ -1,0 +1,32 @@
+"""The commands that look for trouble before a run."""
+
+from typing import Annotated
+
+import typer
+
+from reflexarc.control.options import DriverArguments, RobotArgument, driver_arguments
+
+
+def check(
+    robot: RobotArgument,
+    arg: DriverArguments = None,
+    move: Annotated[bool, typer.Option("--move", help="Also drive a physical device's inputs a little.")] = False,
+) -> None:
+    """Try a robot's drivers against the rules for devices."""
+    from reflexarc.control.check import check_robot
+    from reflexarc.control.robot_file import find_robot
+
+    raise typer.Exit(check_robot(find_robot(robot, driver_arguments(arg)), move))
+
+
+def doctor() -> None:
+    """Say what to fix on this computer, and how."""
+    from reflexarc.control.doctor import examine_computer
+    from reflexarc.control.findings import print_findings
+
+    raise typer.Exit(1 if print_findings(examine_computer()) else 0)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(check)
+    app.command()(doctor)
