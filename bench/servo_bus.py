@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 from subprocess import PIPE
 from typing import Any
 
-from reflexarc.drivers.errors import DeviceError, UsageError
+from reflexarc.bench.figures import Figure
+from reflexarc.drivers.errors import DeviceError
 from reflexarc.drivers.kernel import start_module
 from reflexarc.drivers.servos.chain import DynamixelChain, FeetechChain, ServoChain
 from reflexarc.drivers.servos.family import Family
@@ -21,20 +22,17 @@ from reflexarc.drivers.servos.so101 import SERVOS
 Cycle = Callable[[], None]
 _BAUD = 1_000_000
 _CYCLES_PER_TURN = 10
-_TARGET_PROCESSOR_RATIO = 0.25
 
 
-def measure_servo_bus(turns: int = 40) -> list[dict[str, Any]]:
-    """A row for each maker, with the median microseconds of a cycle, and ours as a share of the SDK's."""
-    try:
-        import dynamixel_sdk
-        import scservo_sdk
-    except ImportError:
-        raise UsageError("this bench needs the makers' SDKs: pip install dynamixel-sdk ftservo-python-sdk") from None
-    return [_compare(FeetechChain, scservo_sdk, turns), _compare(DynamixelChain, dynamixel_sdk, turns)]
+def measure(effort: float) -> Iterator[Figure]:
+    import dynamixel_sdk
+    import scservo_sdk
+
+    for chain, sdk in ((FeetechChain, scservo_sdk), (DynamixelChain, dynamixel_sdk)):
+        yield from _compare(chain, sdk, turns=int(60 * effort))
 
 
-def _compare(chain: type[ServoChain], sdk: Any, turns: int) -> dict[str, Any]:
+def _compare(chain: type[ServoChain], sdk: Any, turns: int) -> Iterator[Figure]:
     samples: dict[str, list[tuple[float, float]]] = {"ours": [], "sdk": []}
     with (
         _emulated_port(chain.family) as port,
@@ -44,12 +42,9 @@ def _compare(chain: type[ServoChain], sdk: Any, turns: int) -> dict[str, Any]:
         for _ in range(turns):  # taking turns, so that both meet the same noise from the machine
             samples["ours"] += [_timed(ours) for _ in range(_CYCLES_PER_TURN)]
             samples["sdk"] += [_timed(theirs) for _ in range(_CYCLES_PER_TURN)]
-    row: dict[str, Any] = {"bus": chain.family.name, "sdk": sdk.__name__, "cycles": len(samples["ours"])}
-    for index, clock in enumerate(("wall", "processor")):
-        for who, timings in samples.items():
-            row[f"{who}_{clock}_us"] = 1e6 * statistics.median(timing[index] for timing in timings)
-        row[f"{clock}_ratio"] = row[f"ours_{clock}_us"] / row[f"sdk_{clock}_us"]
-    return row | {"meets_target": row["wall_ratio"] <= 1 and row["processor_ratio"] <= _TARGET_PROCESSOR_RATIO}
+    for index, (clock, target) in enumerate((("wall", 1), ("processor", 4))):
+        our_time, sdk_time = (1e6 * statistics.median(timing[index] for timing in taken) for taken in samples.values())
+        yield Figure(f"six {chain.family.name} servos, {clock} time", our_time, "µs", sdk.__name__, sdk_time, target)
 
 
 def _timed(cycle: Cycle) -> tuple[float, float]:

@@ -4,12 +4,13 @@ import contextlib
 import importlib.metadata
 import signal
 import sys
-import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from reflexarc.control import diagnosis_commands
+from reflexarc.control.options import DriverArguments, RobotArgument, RobotOption, driver_arguments
 from reflexarc.control.printing import printable
 from reflexarc.drivers.errors import DeviceError, UsageError
 
@@ -23,28 +24,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-ROBOT_HELP = (
-    "sim:rover, FILE.py:Class, package.module:Class, a driver's name, serial:PORT, tcp://..., ipc://... or robot.toml"
-)
-RobotOption = Annotated[str, typer.Option("--robot", "-r", metavar="R", help=ROBOT_HELP, show_default=False)]
-RobotArgument = Annotated[str, typer.Argument(metavar="R", help=ROBOT_HELP, show_default=False)]
-DriverArguments = Annotated[
-    list[str] | None, typer.Option("--arg", metavar="NAME=VALUE", help="An argument for the driver, as in TOML.")
-]
-
-
-def driver_arguments(pairs: list[str] | None) -> dict[str, Any]:
-    arguments = {}
-    for pair in pairs or ():
-        name, is_pair, value = pair.partition("=")
-        if not is_pair:
-            raise UsageError(f"--arg takes NAME=VALUE, not {pair!r}")
-        try:
-            arguments[name] = tomllib.loads(f"value = {value}")["value"]
-        except tomllib.TOMLDecodeError:
-            arguments[name] = value
-    return arguments
 
 
 @app.command()
@@ -118,6 +97,7 @@ def _interrupt(*_: object) -> None:
 
 
 def main() -> None:
+    diagnosis_commands.register(app)
     for entry in importlib.metadata.entry_points(group=COMMANDS):
         app.command(entry.name)(entry.load())
     signal.signal(signal.SIGTERM, _interrupt)

@@ -28,7 +28,7 @@ from reflexarc.reflex_engine.message_socket import MessageSocket
 from reflexarc.units import connection, messages
 from reflexarc.units.connection import Connection, RunEndedError, new_key
 from reflexarc.units.outcomes import Event
-from reflexarc.units.reflexes import set_reflex
+from reflexarc.units.reflexes import set_reflex, stop
 
 _OPERATOR_FILE = "operator.json"
 _CLOSING_SECONDS = 20
@@ -202,7 +202,7 @@ def _set_standing_reflexes(run: Run, robot: Robot) -> None:
 
 
 def _set_packaged(function: str, prefix: str) -> None:
-    pkgutil.resolve_name(function)(set_reflex, prefix)
+    pkgutil.resolve_name(function)(set_reflex, stop, prefix)
 
 
 def live_runs() -> list[Callable[[], Run]]:

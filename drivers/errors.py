@@ -1,15 +1,18 @@
 """Errors that are the user's to fix, and the wording that they share."""
 
 import difflib
+import re
 import sysconfig
 import traceback
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-_PACKAGE = Path(__file__).parent.parent
-_OUR_FOLDERS = [_PACKAGE / name for name in ("drivers", "reflex_engine", "units", "control")]
-_LIBRARY_FOLDERS = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
+_LIBRARY_FOLDERS = [
+    Path(__file__).parent.parent,
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+]
+_PLACE = re.compile(r", line \d+\)$")
 
 
 class UsageError(ValueError):
@@ -32,8 +35,7 @@ def unknown_name(what: str, name: object, known: Iterable[str]) -> str:
 @cache
 def is_users_file(filename: str) -> bool:
     """Whether code comes from the user, and not from Python, an installed library or reflexarc."""
-    folders = [*_OUR_FOLDERS, *_LIBRARY_FOLDERS]
-    return not filename.startswith("<frozen") and not any(map(Path(filename).is_relative_to, folders))
+    return not filename.startswith("<frozen") and not any(map(Path(filename).is_relative_to, _LIBRARY_FOLDERS))
 
 
 def explain(error: BaseException) -> str:
@@ -45,5 +47,10 @@ def explain(error: BaseException) -> str:
     places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     for filename, line in reversed(places):
         if is_users_file(filename):
-            return f"{text} ({filename}, line {line})"
+            return with_place(text, filename, line)
     return text
+
+
+def with_place(text: str, filename: str, line: int) -> str:
+    """End a message with the user's line, unless it names one already."""
+    return text if _PLACE.search(text) else f"{text} ({filename}, line {line})"

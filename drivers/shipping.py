@@ -4,10 +4,12 @@ import contextlib
 import functools
 import inspect
 import io
+import linecache
+import marshal
 import sys
 import threading
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cloudpickle
@@ -26,13 +28,17 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._stand_ins: dict[int, types.CellType] = {}
 
     def reducer_override(self, value: object) -> Any:
+        if isinstance(value, types.CodeType):  # cloudpickle drops the file's name, which errors and compiling need
+            return marshal.loads, (marshal.dumps(value),)
         reduced = self._reduce(value)
-        if isinstance(value, types.FunctionType) and value.__closure__ and reduced is not NotImplemented:
-            # cloudpickle gives each function cells of its own, which would part two that share a `nonlocal`.
-            cells = tuple(self._stand_ins.setdefault(id(cell), types.CellType()) for cell in value.__closure__)
-            make, (*arguments, _), *rest = reduced
-            return make, (*arguments, cells), *rest
-        return reduced
+        if not isinstance(value, types.FunctionType) or reduced is NotImplemented:
+            return reduced
+        # cloudpickle gives each function cells of its own, which would part two that share a `nonlocal`.
+        cells = tuple(self._stand_ins.setdefault(id(cell), types.CellType()) for cell in value.__closure__ or ())
+        make, (*arguments, _), *rest = reduced
+        source = linecache.cache.get(value.__code__.co_filename, ())
+        in_memory = source if len(source) == 4 and source[1] is None else None
+        return _make_function, (make, (*arguments, cells), in_memory), *rest
 
     def _reduce(self, value: object) -> Any:
         module = value if isinstance(value, types.ModuleType) else None
@@ -49,6 +55,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return super().reducer_override(value)
         finally:
             cloudpickle.unregister_pickle_by_value(module)
+
+
+def _make_function(make: Callable[..., Any], arguments: tuple[Any, ...], source: Any) -> Any:
+    """A notebook's cells are in no file, so their source goes along: what a unit compiles needs it."""
+    function = make(*arguments)
+    if source:
+        linecache.cache[function.__code__.co_filename] = source
+    return function
 
 
 def _empty_module(name: str) -> types.ModuleType:

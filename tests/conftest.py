@@ -3,6 +3,7 @@ import shutil
 import tempfile
 
 import pytest
+from cart import CartLog
 
 
 def pytest_configure(config):
@@ -18,3 +19,8 @@ def own_runs(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     yield folder
     shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def cart(tmp_path):
+    return CartLog(tmp_path)

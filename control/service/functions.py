@@ -9,7 +9,7 @@ import numpy as np
 
 from reflexarc.control.service.engine import Heard
 from reflexarc.control.service.reactor import Callback
-from reflexarc.drivers.errors import UsageError
+from reflexarc.drivers.errors import UsageError, with_place
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.layout import Outcome
 from reflexarc.reflex_engine.parcel import Parcel, Part
@@ -45,12 +45,18 @@ class Function:
     is_refusal: bool = False  # its fault is that it returned what is no command
 
     @property
+    def origin(self) -> tuple[str, int]:
+        return self.part.filename, self.part.line
+
+    @property
     def place(self) -> dict[str, Any]:
         return {"file": self.part.filename, "line": self.part.line}
 
     @property
     def tier(self) -> dict[str, Any]:
-        return {"compiled": True} if self.is_compiled else {"compiled": False, "line": self.line, "reason": self.reason}
+        if self.is_compiled:
+            return {"compiled": True}
+        return {"compiled": False, "line": self.line, "reason": self.reason, "awaits_compiling": self.is_awaited}
 
 
 class Functions:
@@ -60,6 +66,7 @@ class Functions:
         self._rows = Rows()
         self._bits = signal_bits(run.layout)
         self.by_serial: dict[int, Function] = {}
+        self.prepared: set[tuple[str, int]] = set()  # where the functions are that `prepare` has compiled
         self._fact_readers: set[Function] = set()
 
     def define(self, parcel: Parcel) -> list[Function]:
@@ -208,8 +215,7 @@ class Functions:
             )
 
     def fault(self, function: Function, reason: str, is_refusal: bool = False) -> None:
-        has_place = reason.endswith(")") and ", line " in reason
-        function.fault = reason if has_place else f"{reason} ({function.part.filename}, line {function.part.line})"
+        function.fault = with_place(reason, function.part.filename, function.part.line)
         function.is_refusal = is_refusal
         self._write(function, has_faulted=True)
         if function.on_fault:

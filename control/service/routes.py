@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from reflexarc.control.arbiter.effects import Event
 from reflexarc.control.service.calls import Call
 from reflexarc.control.service.units import Unit
+from reflexarc.drivers.errors import with_place
 from reflexarc.units import messages
 
 if TYPE_CHECKING:
@@ -33,8 +34,13 @@ def routes(run: "Service") -> dict[type[messages.Request], Handler]:
         (function,) = run.functions.define(request.parcel)
 
         def conclude() -> None:
-            place = f"{function.part.filename}, line {function.line}"
-            call.reply() if function.is_compiled else call.refuse(f"it cannot be compiled: {function.reason} ({place})")
+            if function.is_compiled:
+                run.functions.prepared.add(function.origin)
+                call.reply()
+            else:
+                call.refuse(
+                    with_place(f"it cannot be compiled: {function.reason}", function.part.filename, function.line)
+                )
             run.functions.forget(function)
             run.turnstile.occupy(unit.id)
 

@@ -152,7 +152,13 @@ class Service:
         return False
 
     def when_ready(
-        self, call: Call, unit: Unit, functions: list[Function], proceed: Callback, undo: Callback, is_prepared: bool
+        self,
+        call: Call,
+        unit: Unit,
+        functions: list[Function],
+        proceed: Callback,
+        undo: Callback,
+        is_prepared: bool = False,
     ) -> None:
         """Go on with a call at once, or when its functions are compiled if that is expected of them.
 
@@ -165,7 +171,8 @@ class Service:
                 undo()
 
         self.turnstile.occupy(unit.id, is_capped=False)
-        self.functions.when_translated(functions if self.turnstile.is_locked else functions[:is_prepared], go_on)
+        prepared = [function for function in functions if function.origin in self.functions.prepared]
+        self.functions.when_translated(functions if self.turnstile.is_locked else prepared, go_on)
 
     # The arbiter's effects.
 
@@ -194,6 +201,8 @@ class Service:
                 self.nodes.start(effect)
             case effects.Cancel(holder) if holder.id in self.units.running:
                 self.units.cancel(self.units.running[holder.id])
+            case effects.Act(node):
+                self.nodes.act(node)
             case effects.Probe(node):
                 self.nodes.probe(node)
             case effects.Arm(node, may_take, rank):
@@ -244,9 +253,8 @@ class Service:
 
     def on_reactive_lost(self, how: str, running: int) -> None:
         """Make the devices safe, end every execution, and start another process with the tree as it is."""
-        for number, link in enumerate(self.devices.links):
-            link.greet()
-            self.plan.set("devices", number, connection=0)
+        for link in self.devices.links:
+            link.reconnect("it is being connected to a new reactive process")
         event = Event(REACTIVE_FAULT, {"reason": f"the reactive process {how}, and is being started again"})
         self.engine.start_reactive()
         self.engine.reactive.post(self.setup)

@@ -41,9 +41,9 @@ class Deframer:
         return found
 
 
-def stable_name(port: str) -> str:
+def stable_name(port: str, names: Path = _STABLE_NAMES) -> str:
     """The name under which a USB device comes back after replugging, if it has one."""
-    return next((str(link) for link in _STABLE_NAMES.glob("*") if link.resolve() == Path(port).resolve()), port)
+    return next((str(link) for link in names.glob("*") if link.resolve() == Path(port).resolve()), port)
 
 
 def open_serial(port: str, baud: int) -> serial.Serial:

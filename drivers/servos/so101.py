@@ -41,10 +41,11 @@ def _calibrated(joint: Joint, entry: JointCalibration) -> Joint:
     return replace(joint, zero=(low + high) / 2, channel="arm")
 
 
-def set_reflexes(set_reflex: Callable[..., object], prefix: str) -> None:
+def set_reflexes(set_reflex: Callable[..., object], stop: Callable[[str], object], prefix: str) -> None:
     overload, temperature = prefix + "overload", prefix + "temperature"
     for index, joint in enumerate(JOINTS):
-        set_reflex(f"{prefix}{joint}_overload", _presses_on(overload, index, prefix + joint), "stop")
+        channel = prefix + ("gripper" if joint == "gripper" else "arm")
+        set_reflex(f"{prefix}{joint}_overload", _presses_on(overload, index, prefix + joint), stop(channel))
     set_reflex(f"{prefix}overheated", _reaches(temperature, HOT_CELSIUS), "stop", for_seconds=_HEAT_SECONDS)
     set_reflex(f"{prefix}overloaded", lambda view: view[overload].any(), "OVERLOAD")
     set_reflex(f"{prefix}warm", _reaches(temperature, WARM_CELSIUS), "OVERHEATING", for_seconds=_HEAT_SECONDS)

@@ -1,9 +1,11 @@
 """Lays the tree out as one flat agenda for each phase, whenever it has changed."""
 
+from reflexarc.reflex_engine.cycle.arbiter_link import report
 from reflexarc.reflex_engine.cycle.functions import is_cheap
 from reflexarc.reflex_engine.cycle.native import native
 from reflexarc.reflex_engine.layout import Outcome
 from reflexarc.reflex_engine.plan import Node, Phase, Plan
+from reflexarc.reflex_engine.reports import News
 
 _PHASES = len(Phase)
 
@@ -44,6 +46,11 @@ def _order_nodes(plan: Plan) -> int:
         node.is_guarding, node.phases_below = node.stops != 0, 0
         # A node under a response may take its turn, so it has to be judged before that starts.
         node.phase = Phase.LEAD.value if node.is_response or _leads(plan.nodes[node.parent]) else Phase.REST.value
+        if not plan.nodes[node.parent].is_open:  # it may have been moved here while it held
+            if node.holds:
+                report(plan, News.EDGE.value, node.serial, 0)
+            node.holds = node.is_open = node.is_true = False
+            function.judged_version = 0
         plan.holding_guards += node.stops != 0 and node.holds != 0
         plan.order[count] = row
         count, row = count + 1, following(plan, row, 0, True)

@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from reflexarc.units.skills import Result as Result
     from reflexarc.units.skills import Skill as Skill
     from reflexarc.units.skills import Stop as Stop
+    from reflexarc.units.skills import skill as skill
 else:
     _NAMES = {
         "control.run": "Run connect start",
@@ -68,7 +69,7 @@ else:
         "units.motion": "act call get_state hold prepare profile run_controller sleep stream wait_until",
         "units.outcomes": "Cancelled Escalation Event",
         "units.reflexes": "controller drop_reflex reflexes set_reflex stop",
-        "units.skills": "ClosedLoop Result Skill Stop",
+        "units.skills": "ClosedLoop Result Skill Stop skill",
     }
     _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
     __all__ = sorted(_MODULES)

@@ -9,7 +9,7 @@ import dynamixel_sdk
 import pytest
 import scservo_sdk
 
-from reflexarc.bench.servo_bus import measure_servo_bus
+from reflexarc.bench import servo_bus
 from reflexarc.drivers.servos.dynamixel import DYNAMIXEL
 from reflexarc.drivers.servos.family import Block, Register
 from reflexarc.drivers.servos.feetech import FEETECH
@@ -138,6 +138,6 @@ def test_every_dynamixel_model_that_we_accept_has_our_registers():
 
 
 def test_the_bench_finds_that_we_sleep_where_the_sdks_spin():
-    rows = measure_servo_bus(turns=2)
-    assert [row["bus"] for row in rows] == ["Feetech", "Dynamixel"]
-    assert all(row["ours_processor_us"] < row["ours_wall_us"] / 2 for row in rows)
+    figures = list(servo_bus.measure(effort=0.04))
+    assert [figure.peer for figure in figures] == ["scservo_sdk"] * 2 + ["dynamixel_sdk"] * 2
+    assert all(processor.ours < wall.ours / 2 for wall, processor in (figures[:2], figures[2:]))
