@@ -1,6 +1,7 @@
 """`robot.toml`: a robot's devices and its settings."""
 
 import math
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,13 +60,22 @@ def checked_budget(milliseconds: object) -> float:
 
 def read_robot_file(path: Path) -> Robot:
     try:
-        return _parse(tomllib.loads(path.read_text("utf-8-sig")), path.resolve().parent)
+        return _parse(_tables(path.read_text("utf-8-sig")), path.resolve().parent)
     except UnicodeDecodeError:
         raise UsageError(f"{path}: save it as UTF-8") from None
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
-    except (RecursionError, tomllib.TOMLDecodeError, UsageError) as error:
+    except (RecursionError, UsageError) as error:
         raise UsageError(f"{path}: {error}") from None
+
+
+def _tables(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"\(at line (\d+), column \d+\)$", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else None
+        raise UsageError(f"{error}: {line!r:.120}" if line else str(error)) from None  # repr shows what is invisible
 
 
 def _parse(tables: dict[str, Any], folder: Path) -> Robot:
@@ -74,7 +84,9 @@ def _parse(tables: dict[str, Any], folder: Path) -> Robot:
     file = checked_settings(tables, _File, "key")
     if not file.devices:
         raise UsageError("it names no device: add a [devices.NAME] table with a `driver`")
-    devices = [_device(name, table, folder) for name, table in file.devices.items()]
+    devices: list[Attachment] = []
+    for name, table in file.devices.items():
+        devices.append(_told_apart(_device(name, table, folder), devices))
     reflexes = None if file.reflexes is None else folder / Path(file.reflexes).expanduser()
     if reflexes and not reflexes.is_file():
         raise UsageError(f"the reflexes file {reflexes} does not exist")
@@ -89,6 +101,14 @@ def _device(name: str, table: object, folder: Path) -> Attachment:
         return _checked(Attachment(name, driver, device.args, device.prefix, device.optional, str(folder)))
     except UsageError as error:
         raise UsageError(f"in [devices.{name}], {error}") from None
+
+
+def _told_apart(device: Attachment, earlier: list[Attachment]) -> Attachment:
+    for other in earlier:
+        if device.port and device.port.startswith("/dev/") and device.port == other.port:
+            raise UsageError(f"the devices {other.name!r} and {device.name!r} are both at {device.port}")
+    twin = sum((other.driver, other.args) == (device.driver, device.args) for other in earlier)
+    return msgspec.structs.replace(device, twin=twin)
 
 
 def _refuse_misplaced(table: object) -> None:

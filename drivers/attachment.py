@@ -46,17 +46,22 @@ class Attachment(msgspec.Struct, frozen=True):
     optional: bool = False
     folder: str = ""  # where relative paths among its arguments start
     pickled: bytes | None = None
+    twin: int = 0  # how many earlier devices of its robot have the same driver and arguments
 
     @property
     def is_remote(self) -> bool:
         return self.driver.startswith(("serial:", "tcp://", "ipc://"))
 
     @property
+    def port(self) -> str | None:
+        """The path at which a built-in driver finds the device."""
+        name, _, path = self.driver.partition(":")
+        return path.partition("@")[0] if name in (*BUILT_IN, "serial") and path.startswith("/") else None
+
+    @property
     def identity(self) -> str:
         """The same for the same device in every run. What is at a port is one device, whatever its settings."""
-        name, _, port = self.driver.partition(":")
-        is_at_port = name in (*BUILT_IN, "serial") and port.startswith("/")
-        named = port.partition("@")[0] if is_at_port else repr((self.driver, sorted(self.args.items())))
+        named = self.port or repr((self.driver, sorted(self.args.items()), self.twin))
         return hashlib.sha256(named.encode(errors="surrogateescape")).hexdigest()[:24]
 
 
@@ -128,6 +133,7 @@ def _find(name: str) -> tuple[Any, list[str]]:
     file, _, member = name.rpartition(":")
     if file.lower().endswith(".py"):
         return _member(_run_file(Path(file)), member), []
+    sys.path.append(os.fspath(Path.cwd()))  # for the user's modules, such as one that registers an environment
     first, _, rest = name.partition(":")
     installed = BUILT_IN
     if first not in BUILT_IN:
@@ -136,7 +142,6 @@ def _find(name: str) -> tuple[Any, list[str]]:
         }
     if first in installed:
         return _load_installed(first, installed[first]), [rest] if rest else []
-    sys.path.append(os.fspath(Path.cwd()))
     if not (rest and first.partition(".")[0].isidentifier() and importlib.util.find_spec(first.partition(".")[0])):
         raise UsageError(unknown_name("driver or module", first, installed))
     if not importlib.util.find_spec(first):

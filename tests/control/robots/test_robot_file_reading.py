@@ -57,6 +57,8 @@ def test_paths_start_at_the_file_and_every_setting_is_read(read, tmp_path):
         (BASE + 'optional = "yes"', "Expected `bool`, got `str` - at `optional`"),
         ("[devices.base]", "missing required field `driver`"),
         ("", "names no device"),
+        (BASE + "optional =\u00a0true", r"line 3.*'optional =\\xa0true'"),
+        ('[devices]\na.driver = "so101:/dev/arm"\nb.driver = "feetech:/dev/arm"', "'a' and 'b' are both at /dev/arm"),
         (BASE + BASE, "twice.*line 3"),
         ("version = 2\n" + BASE, "it has version 2"),
         ("reactive_budget_ms = nan\n" + BASE, "must be a number above 0"),

@@ -149,8 +149,8 @@ def test_conditions_controllers_senses_and_programs_read_a_whole_frame(start, ca
 
 
 def test_clashing_names_are_an_error_that_names_both_devices(start):
-    with pytest.raises(UsageError, match=r"'base' and 'scanner' both have 'n'.*prefix"):
-        start(BASE, device("scanner", "scanner.py:Scanner"))
+    with pytest.raises(UsageError, match=r"'front' and 'rear' both have 'n'.*prefix"):
+        start(device("front", "scanner.py:Scanner"), device("rear", "scanner.py:Scanner"))
 
 
 def test_an_absent_device_is_an_error_unless_it_is_optional(start, cart):
