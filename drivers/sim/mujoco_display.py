@@ -141,8 +141,8 @@ def _window(model: mujoco.MjModel, data: mujoco.MjData) -> Iterator[Callable[[],
     import glfw
     from mujoco import viewer
 
-    warnings.simplefilter("error", glfw.GLFWError)
-    glfw.init()  # the viewer would try this on a thread of its own, and wait for ever if it failed
+    if not glfw.init():  # the viewer would try this on a thread of its own, and wait for ever if it failed
+        raise DeviceError("the screen cannot be reached")
     with viewer.launch_passive(model, data, show_left_ui=False, show_right_ui=False) as window:
 
         def draw() -> None:
@@ -168,6 +168,7 @@ def main() -> None:
     name_process("display")
     os.nice(_DRAWING_NICENESS)
     mujoco.set_mju_user_warning(lambda _: None)  # the worker reports them
+    warnings.simplefilter("ignore")  # GLFW's come before an error that is passed on
     pipe = Connection(int(sys.argv[1]))
     try:
         _serve(pipe, *pipe.recv())

@@ -94,8 +94,15 @@ class MujocoModel(Driver):
         return {"ctrl": Input(controls.low, controls.high, safe=safe, description=", ".join(controls.names)[:1000])}
 
     def open(self) -> None:
-        model, settings = self._model, self._settings
         self._advance(0)
+        try:
+            self._open_displays()
+        except BaseException:
+            self.close()
+            raise
+
+    def _open_displays(self) -> None:
+        model, settings = self._model, self._settings
         if settings.camera is not None:
             cameras = [*(model.camera(camera).name for camera in range(model.ncam)), FREE_CAMERA]
             number = _index("camera", settings.camera, cameras)

@@ -60,6 +60,7 @@ def opened(name, **settings):
         ('<position joint="hinge" ctrlrange="-0.1 0.1"/>', [0.1]),
         ('<general joint="hinge" biastype="affine" gainprm="2" biasprm="1 -40 0"/>', [5.5]),
         ('<pid joint="hinge" input="pos vel ff"/>', [0.3, 0, 0]),
+        ('<dcmotor joint="hinge" motorconst="1" resistance="1" input="pos" controller="1 0 0 0 0 0"/>', [0.3]),
         ('<pid joint="hinge" input="vel"/>', [0]),
         ('<orientation joint="ball"/><motor joint="hinge"/><position joint="hinge"/>', [0.4, 0, 0, 0, 0.3]),
         ('<orientation joint="ball" input="quat"/>', [np.cos(0.2), np.sin(0.2), 0, 0]),
