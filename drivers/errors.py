@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 _LIBRARY_FOLDERS = [
-    Path(__file__).parent.parent,
+    str(Path(__file__).parent.parent),
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
 ]
 _PLACE = re.compile(r", line \d+\)$")
