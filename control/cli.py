@@ -12,6 +12,7 @@ import typer
 from reflexarc.control import diagnosis_commands
 from reflexarc.control.options import DriverArguments, RobotArgument, RobotOption, driver_arguments
 from reflexarc.control.printing import printable
+from reflexarc.control.trace import commands as trace_commands
 from reflexarc.drivers.errors import DeviceError, UsageError
 
 COMMANDS = "reflexarc.commands"
@@ -47,11 +48,17 @@ def run(
     reactive_budget_ms: Annotated[
         float | None, typer.Option(help="Conditions and controllers share this each cycle.")
     ] = None,
+    trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Record to this MCAP file.")] = None,
+    no_trace: Annotated[bool, typer.Option("--no-trace", help="Record nothing.")] = False,
 ) -> None:
     """Run a program, and print its output and events."""
     from reflexarc.control.program_run import run_file
 
-    raise typer.Exit(run_file(file, arguments or [], robot, driver_arguments(arg), stay, timing, reactive_budget_ms))
+    raise typer.Exit(
+        run_file(
+            file, arguments or [], robot, driver_arguments(arg), stay, timing, reactive_budget_ms, trace or not no_trace
+        )
+    )
 
 
 @app.command()
@@ -98,6 +105,7 @@ def _interrupt(*_: object) -> None:
 
 def main() -> None:
     diagnosis_commands.register(app)
+    app.add_typer(trace_commands.app, name="trace")
     for entry in importlib.metadata.entry_points(group=COMMANDS):
         app.command(entry.name)(entry.load())
     signal.signal(signal.SIGTERM, _interrupt)

@@ -1,10 +1,21 @@
 """What the process that starts a run hands to its arbiter, and what it gets back."""
 
+from typing import Any
+
 import msgspec
 
 from reflexarc.drivers.attachment import Attachment
 
 DEFAULT_BUDGET_MS = 5.0
+
+
+class Replay(msgspec.Struct):
+    """A recording to play in place of the devices: the paths of its tape and of its edits."""
+
+    layout: list[dict[str, Any]]
+    tape: str
+    edits: str
+    is_faithful: bool  # with the recorded plan, and not with a new program
 
 
 class Launch(msgspec.Struct):
@@ -15,6 +26,10 @@ class Launch(msgspec.Struct):
     host_pid: int
     path: list[str]  # where the user's modules are
     siblings: int  # how many other runs there are, so that each can have a core of its own
+    trace: str | None
+    trace_mb: float
+    is_rehearsal: bool
+    replay: Replay | None
 
 
 class Opened(msgspec.Struct):

@@ -15,12 +15,12 @@ def describe_event(event: Event) -> str:
     if "reason" in detail and event.name != "skill_step":
         said = f"{detail['unit']}: {detail['reason']}" if "unit" in detail else str(detail["reason"])
     elif isinstance(detail.get("report"), dict):
-        said = f"{detail.get('reflex') or detail.get('unit')} {_describe_report(detail['report'])}"
+        said = f"{detail.get('reflex') or detail.get('unit')} {describe_report(detail['report'])}"
     else:
         said = ", ".join(f"{name}={value!r:.200}" for name, value in detail.items())
     return printable(f"[{event.name}] {said}".rstrip())
 
 
-def _describe_report(report: dict[str, Any]) -> str:
+def describe_report(report: dict[str, Any]) -> str:
     how = f"failed: {report['error']}" if report.get("error") else str(report.get("ended"))
     return how + {True: ", and is done", False: ", and is not done", None: ""}[report.get("done")]

@@ -22,13 +22,14 @@ def run_file(
     stay: bool = False,
     shows_timing: bool = False,
     reactive_budget_ms: float | None = None,
+    trace: Path | bool = True,
 ) -> int:
     """Returns the exit status."""
-    _check_program(file)
+    check_program(file)
     sys.path.insert(0, str(file.resolve().parent))  # for its neighbours, in every process of the run
     error, timing, is_staying = None, None, False
     try:
-        with open_run(find_robot(robot, args), reactive_budget_ms) as run:
+        with open_run(find_robot(robot, args), reactive_budget_ms, trace=trace) as run:
             try:
                 error = run.run_program(messages.Program(path=str(file), arguments=arguments), file.name)["error"]
                 if not error:
@@ -46,13 +47,13 @@ def run_file(
     except RunEndedError:
         raise DeviceError("the run's arbiter has ended, and the devices have made themselves safe") from None
     if timing:
-        print(f"\n{timing}")
+        print(f"\n{timing}" + (f"\ntrace: {run.trace}" if run.trace else ""))
     if error:
         print(f"reflexarc: {printable(error)}", file=sys.stderr)
     return 1 if error else 0
 
 
-def _check_program(file: Path) -> None:
+def check_program(file: Path) -> None:
     """Find what would keep it from starting before any device is opened."""
     try:
         compile(file.read_bytes(), str(file), "exec", dont_inherit=True)

@@ -5,11 +5,12 @@ import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from reflexarc.control.launch import DEFAULT_BUDGET_MS
+from reflexarc.control.trace.notes import DEFAULT_TRACE_MB
 from reflexarc.drivers.attachment import Attachment, attach, resolved
 from reflexarc.drivers.driver import Driver
 from reflexarc.drivers.errors import UsageError, unknown_name
@@ -26,6 +27,7 @@ class Robot:
     devices: list[Attachment]
     reactive_budget_ms: float = DEFAULT_BUDGET_MS
     reflexes: Path | None = None  # the operator's
+    trace_mb: float = DEFAULT_TRACE_MB
 
 
 class _DeviceTable(msgspec.Struct):
@@ -40,6 +42,7 @@ class _File(msgspec.Struct):
     version: int = FORMAT_VERSION
     reactive_budget_ms: float = DEFAULT_BUDGET_MS
     reflexes: str | None = None
+    trace_mb: Annotated[float, msgspec.Meta(ge=1)] = DEFAULT_TRACE_MB
 
 
 def find_robot(robot: RobotName, args: dict[str, Any]) -> Robot:
@@ -90,7 +93,7 @@ def _parse(tables: dict[str, Any], folder: Path) -> Robot:
     reflexes = None if file.reflexes is None else folder / Path(file.reflexes).expanduser()
     if reflexes and not reflexes.is_file():
         raise UsageError(f"the reflexes file {reflexes} does not exist")
-    return Robot(devices, checked_budget(file.reactive_budget_ms), reflexes)
+    return Robot(devices, checked_budget(file.reactive_budget_ms), reflexes, file.trace_mb)
 
 
 def _device(name: str, table: object, folder: Path) -> Attachment:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import math
 import os
 import pkgutil
 import shutil
@@ -15,10 +16,11 @@ from pathlib import Path
 from subprocess import DEVNULL, TimeoutExpired
 from typing import Any, Self
 
-from reflexarc.control.launch import Launch, Opened
+from reflexarc.control.launch import Launch, Opened, Replay
 from reflexarc.control.printing import describe_event
 from reflexarc.control.robot_file import Robot, RobotName, checked_budget, find_robot
 from reflexarc.control.timing import Timing
+from reflexarc.control.trace.store import new_trace_path
 from reflexarc.drivers.errors import DeviceError, UsageError
 from reflexarc.drivers.folders import runs_folder
 from reflexarc.drivers.kernel import start_module
@@ -37,8 +39,9 @@ _CLOSING_SECONDS = 20
 class Run:
     """What an operator can do with a run. While it is entered with `with`, the calls of this process go to it."""
 
-    def __init__(self, operator: Connection) -> None:
+    def __init__(self, operator: Connection, trace: Path | None = None) -> None:
         self.operator = operator
+        self.trace = trace  # the file that it records to, if this handle started it
         self._cleanup = contextlib.ExitStack()
         self._cleanup.callback(operator.close)
 
@@ -49,6 +52,11 @@ class Run:
 
     def timing(self) -> Timing:
         return Timing.from_report(*self.operator.request(messages.GetTiming()))
+
+    def overview(self, most_nodes: int = 200, news_seen: int = 0) -> dict[str, Any]:
+        """The tree with each node's cost, the executions, channels and units, and the news after `news_seen`."""
+        overview: dict[str, Any] = self.operator.request(messages.GetOverview(most_nodes, news_seen))
+        return overview
 
     def emergency_stop(self) -> None:
         self.operator.request(messages.EmergencyStop())
@@ -97,26 +105,57 @@ def _leave(own: Connection) -> None:
         own.request(messages.End("returned"))
 
 
-def start(robot: RobotName, /, *, reactive_budget_ms: float | None = None, quiet: bool = False, **args: Any) -> Run:
+def start(
+    robot: RobotName,
+    /,
+    *,
+    reactive_budget_ms: float | None = None,
+    quiet: bool = False,
+    trace: str | Path | bool = True,
+    **args: Any,
+) -> Run:
     """Start a run on `robot`, and send the calls of this process to it. Use it in a `with` statement.
 
     `robot` is anything that `--robot` takes, or a `Driver` or its class; `args` are the driver's arguments. What
-    units print and what the model would be told are printed here, unless `quiet`.
+    units print and what the model would be told are printed here, unless `quiet`. `trace` is the file to record
+    to, or `False` for none.
     """
-    run = open_run(find_robot(robot, args), reactive_budget_ms, quiet)
+    run = open_run(find_robot(robot, args), reactive_budget_ms, quiet, trace)
     with _closed_on_error(run):
         run.take_calls()
     return run
 
 
-def open_run(robot: Robot, reactive_budget_ms: float | None = None, quiet: bool = False) -> Run:
+def open_run(
+    robot: Robot,
+    reactive_budget_ms: float | None = None,
+    quiet: bool = False,
+    trace: str | Path | bool = True,
+    is_rehearsal: bool = False,
+    replay: Replay | None = None,
+) -> Run:
+    """In a rehearsal, every node is judged in every cycle, and no input is ever driven."""
     budget = robot.reactive_budget_ms if reactive_budget_ms is None else checked_budget(reactive_budget_ms)
+    trace_path = _trace_path(trace)
     siblings = len(live_runs())
     folder, key = Path(tempfile.mkdtemp(prefix=f"run-{os.getpid()}-", dir=runs_folder())), new_key()
+    launch = Launch(
+        devices=robot.devices,
+        reactive_budget_ms=budget,
+        folder=str(folder),
+        key=key,
+        host_pid=os.getpid(),
+        path=[*map(os.path.abspath, sys.path)],
+        siblings=siblings,
+        trace=str(trace_path) if trace_path else None,
+        trace_mb=math.inf if replay else robot.trace_mb,
+        is_rehearsal=is_rehearsal,
+        replay=replay,
+    )
     ours, theirs = socket.socketpair()
     with theirs:
         arbiter = start_module("control.service.main", theirs.fileno(), fds=[theirs.fileno()], stdin=DEVNULL)
-    run = Run(Connection(folder, key, arbiter.pid))
+    run = Run(Connection(folder, key, arbiter.pid), trace_path)
     listener = threading.Thread(target=_print_news, args=(run.operator, quiet), name="reflexarc news", daemon=True)
 
     def end() -> None:
@@ -134,19 +173,32 @@ def open_run(robot: Robot, reactive_budget_ms: float | None = None, quiet: bool 
     with _closed_on_error(run):
         with ours, _progress():
             link = MessageSocket(ours, Opened)
-            link.send(
-                Launch(
-                    robot.devices, budget, str(folder), key, os.getpid(), [*map(os.path.abspath, sys.path)], siblings
-                )
-            )
+            link.send(launch)
             opened: Opened = link.await_one() or Opened("the run's arbiter ended as it started")
         if opened.error:
             raise (UsageError if opened.is_usage_error else DeviceError)(opened.error)
-        (folder / "new").write_text(json.dumps({"key": key, "pid": arbiter.pid}))
-        (folder / "new").rename(folder / _OPERATOR_FILE)
+        if not replay:  # there is no robot in it to stop or to watch
+            (folder / "new").write_text(json.dumps({"key": key, "pid": arbiter.pid}))
+            (folder / "new").rename(folder / _OPERATOR_FILE)
         listener.start()
         _set_standing_reflexes(run, robot)
     return run
+
+
+def _trace_path(trace: str | Path | bool) -> Path | None:
+    if trace is False:
+        return None
+    try:
+        path = new_trace_path() if trace is True else Path(trace).expanduser().resolve()
+        if path.exists() and path.stat().st_size and path.suffix.lower() != ".mcap":
+            raise UsageError(f"{path} is not a trace, and would be overwritten; name a .mcap file")
+        path.touch(0o600)
+    except OSError as error:
+        if trace is not True:
+            raise UsageError(f"cannot write the trace {trace}: {error.strerror}") from None
+        print(f"reflexarc: this run has no trace, because {error.filename} cannot be written", file=sys.stderr)
+        return None
+    return path
 
 
 @contextlib.contextmanager

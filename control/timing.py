@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from reflexarc.reflex_engine import reports
 
 _HISTOGRAMS = ("deciding", "judging", "jitter")
-_COUNTS = ("cycles", "missed", "commands", "withheld")
+_COUNTS = ("cycles", "missed", "commands", "withheld", "unrecorded")
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Timing:
     missed: int  # periods in which no cycle ran though one was due
     commands: int
     withheld: int  # cycles that sent nothing, because a stop node had not answered
+    unrecorded: int  # records that the trace lacks, because its recorder was behind
     deciding: Durations  # from a state's arrival in the cycle to the command's departure
     judging: Durations  # spent on conditions in each cycle
     jitter: Durations  # how far each state came from one period after the last
@@ -42,9 +43,9 @@ class Timing:
     @classmethod
     def from_report(cls, payload: bytes, is_realtime: bool) -> Self:
         record = np.frombuffer(payload, reports.Timing.dtype)[0]
-        cycles, missed, commands, withheld = (int(record[name]) for name in _COUNTS)
+        cycles, missed, commands, withheld, unrecorded = (int(record[name]) for name in _COUNTS)
         deciding, judging, jitter = (Durations(record[name]) for name in _HISTOGRAMS)
-        return cls(cycles, missed, commands, withheld, deciding, judging, jitter, is_realtime)
+        return cls(cycles, missed, commands, withheld, unrecorded, deciding, judging, jitter, is_realtime)
 
     def __sub__(self, earlier: Self) -> Self:
         counts: dict[str, Any] = {name: getattr(self, name) - getattr(earlier, name) for name in _COUNTS}
@@ -68,4 +69,6 @@ class Timing:
             lines.append(
                 f"jitter: {spread(self.jitter)}, {'with' if self.is_realtime else 'without'} real-time priority"
             )
+        if self.unrecorded:
+            lines.append(f"{self.unrecorded:,} records are missing from the trace")
         return "\n".join(lines)

@@ -73,7 +73,7 @@ class Binder:
         address = self._addresses[made.source]
         self._answer(
             orders.Compiled(
-                order.serial, order.attempt, address, made.block, made.fact_cells, made.memory, made.bounded
+                order.serial, order.attempt, address, made.block, made.fact_cells, made.memory, made.bounded, made.log
             )
         )
 

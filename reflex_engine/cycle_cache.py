@@ -11,7 +11,7 @@ import platformdirs
 READY = "ready"
 
 _ENGINE = Path(__file__).parent
-_CONSTANTS = ["plan", "records", "reports", "exchange", "layout"]
+_CONSTANTS = ["plan", "records", "reports", "exchange", "layout", "tape"]
 _DEVICE_CONSTANTS = ["frames", "profile", "slots"]
 
 

@@ -12,6 +12,7 @@ from reflexarc.reflex_engine.records import Record
 MAX_QUESTIONS = 512
 DATA_SLOTS = 1 << 19
 REASON_SLOTS = 128
+PACKED_LOG_SLOTS = 256
 _VIEW_SLOTS = 5 * MAX_STATE_SLOTS + 3 * MAX_SENSES * SENSE_SLOTS
 
 
@@ -19,10 +20,11 @@ class Question(Record):
     serial: int
     elapsed: float
     dt: float
-    data: int  # where its memory lies in `Exchange.data`; a controller's output follows that
+    data: int  # where its memory lies in `Exchange.data`; a controller's output and log follow that
     memory_slots: int
     has_memory: bool  # as asked: compiled code's memory is there; as answered: memory for compiled code is there
     outcome: int
+    log_slots: int
     processor_ns: int
 
 

@@ -20,9 +20,9 @@ import numpy as np
 from reflexarc.drivers.confines import Aborted, Confines
 from reflexarc.drivers.errors import explain
 from reflexarc.drivers.kernel import INTERPRETER_PRIORITY, enter_realtime, leave_realtime
-from reflexarc.drivers.slots import CommandError
+from reflexarc.drivers.slots import CommandError, Slots, encode_plain
 from reflexarc.reflex_engine import orders
-from reflexarc.reflex_engine.exchange import REASON_SLOTS, Exchange, Question, map_exchange
+from reflexarc.reflex_engine.exchange import PACKED_LOG_SLOTS, REASON_SLOTS, Exchange, Question, map_exchange
 from reflexarc.reflex_engine.layout import DT, ELAPSED, Layout, Outcome
 from reflexarc.reflex_engine.message_socket import MessageSocket
 from reflexarc.reflex_engine.parcel import Role
@@ -48,7 +48,11 @@ class Interpreter:
         self._setup, self._exchange, self._answer_bell = setup, exchange, answer_bell
         self._layout = Layout.from_description(setup.layout)
         self._units: dict[int, dict[str, Any]] = {}
-        self._around = Surroundings(units=self._units.values(), image=Pictures(self._layout, Path(setup.folder)))
+        self._around = Surroundings(
+            units=self._units.values(),
+        )
+        if not setup.tape:
+            self._around.image = Pictures(self._layout, Path(setup.folder))
         self._heap, self._data = np.asarray(exchange.heap), np.asarray(exchange.data)
         self._view = View(self._layout, self._heap, self._around)
         self._functions: dict[int, Defined] = {}
@@ -146,7 +150,9 @@ class Interpreter:
             unpack(function, memory, self._data[question.data : memory_end])
         if defined.role == "controller":
             output = self._data[memory_end : memory_end + self._layout.output_slots]
-            self._confines.call(lambda view: write_command(self._layout, function(view), output), self._view)
+            log = self._confines.call(lambda view: self._control(function, view, output), self._view)
+            question.log_slots = len(log) // 8
+            self._data[memory_end + len(output) :][: len(log) // 8] = np.frombuffer(log)
             holds = True
         else:
             holds = self._confines.call(lambda view: bool(function(view)), self._view)
@@ -155,6 +161,20 @@ class Interpreter:
         if packed is not None:
             self._data[question.data : memory_end] = packed
         return Outcome.TRUE if holds else Outcome.FALSE
+
+    def _control(self, function: Callable[[View], Any], view: View, output: Slots) -> bytes:
+        """Write a controller's command. Returns what it logs as MessagePack, after its length and in whole slots."""
+        command = function(view)
+        write_command(self._layout, command, output)
+        if not command or "log" not in command:
+            return b""
+        try:
+            packed = encode_plain(command["log"])
+        except (OverflowError, TypeError):
+            packed = encode_plain(f"{command['log']!r:.200}")
+        if len(packed) > 8 * (PACKED_LOG_SLOTS - 1):
+            packed = encode_plain(f"{len(packed):,} bytes are too many to log")
+        return len(packed).to_bytes(8, "little") + packed + bytes(-len(packed) % 8)
 
     def _fail(self, outcome: Outcome, reason: str) -> Outcome:
         encoded = reason.encode(errors="replace")

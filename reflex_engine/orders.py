@@ -6,6 +6,7 @@ import msgspec
 
 from reflexarc.drivers.slots import SenseTag
 from reflexarc.reflex_engine.parcel import Role
+from reflexarc.reflex_engine.translator.log import LogEntry
 from reflexarc.reflex_engine.translator.memory import Memory
 
 
@@ -21,6 +22,8 @@ class Setup(Order):
     budget_seconds: float
     is_realtime: bool
     core: int | None
+    is_rehearsal: bool = False
+    tape: str = ""  # the file to play in place of the devices
 
 
 class SetFact(Order):
@@ -71,6 +74,10 @@ class Translate(Order):
     description: bytes
 
 
+class Loaded(Order):
+    """The cycle has been compiled, or found in the cache."""
+
+
 class Started(Order):
     is_realtime: bool
 
@@ -83,6 +90,7 @@ class Compiled(Order):
     fact_cells: dict[str, int]
     memory: Memory | None
     is_bounded: bool
+    log: tuple[LogEntry, ...]
 
 
 class NotCompiled(Order):
@@ -94,4 +102,4 @@ class NotCompiled(Order):
 
 ToInterpreter = Setup | SetFact | DropFact | SetSenses | SetUnit | Define | Forget | ShareMemory | TakeOver
 ToReactive = Setup | SetFact | DropFact | SetSenses | Translate | Forget
-FromReactive = Started | Compiled | NotCompiled
+FromReactive = Loaded | Started | Compiled | NotCompiled

@@ -22,6 +22,7 @@ MAX_FUNCTIONS = MAX_NODES + 2 * MAX_EXECUTIONS
 HEAP_SLOTS = 1 << 23
 INBOX_WORDS = 1 << 21
 OUTBOX_WORDS = 1 << 21
+TAPE_WORDS = 1 << 20
 LEASE_SECONDS = 0.25
 HEARTBEAT_SECONDS = 0.25
 
@@ -56,6 +57,8 @@ class Function(Record):
     reads: int
     devices: int  # a bit for each device that it reads
     output: int  # a controller's
+    has_memory: bool
+    log_slots: int  # how many its compiled code fills
     awaits_compiling: bool
     address: int  # 0 while it is interpreted
     block: int
@@ -68,6 +71,7 @@ class Function(Record):
     result: int
     is_unread: bool  # the interpreter's `result` has come, and its execution has not used it yet
     judged_version: int
+    called_version: int  # in a replay
     judged_turn: int
     judged_ns: int
     is_asked: bool
@@ -282,9 +286,14 @@ class Plan(Record):
     question_bell: int
     answer_bell: int
     exchange: int
+    recorder_socket: int  # 0 if nothing is recorded
+    tape: int  # in a replay, the address of what is played in place of the devices
+    tape_bytes: int
     # Set once by the arbiter: time, the budget, and places in the heap.
     origin_ns: int
     is_stepped: bool
+    is_faithful: bool  # a replay of the recorded plan, and not of a new program
+    is_rehearsal: bool  # every node is judged in every cycle, and nothing is driven
     budget_ns: int  # of code that runs inside the cycle
     abort_ns: int
     interpreter_budget_ns: int
@@ -296,6 +305,7 @@ class Plan(Record):
     view_slots: int
     command: int
     output: int
+    log: int
     input_slots: int
     output_slots: int
     resting: int  # the inputs' values when nobody drives them
@@ -311,6 +321,10 @@ class Plan(Record):
     facts_changed: bool
     wants_state: bool
     wants_timing: bool
+    wants_costs: bool
+    measured_functions: int  # how many rows have their costs measured
+    replayed_edit: int  # the latest of the recorded edits that has been made again
+    edit: int  # the number under which the arbiter has recorded its latest edit
     alarm: float  # in stepped time: step until then
     is_settled: bool  # in stepped time: no unit is still deciding what to do
     acknowledged: int  # how many reports the arbiter has acted on
@@ -349,9 +363,19 @@ class Plan(Record):
     inbox_bytes: int
     outbox_bytes: int
     outbox_sent: int
+    is_behind: bool  # a function has been late
+    asked_time: float
+    recorded_edit: int
+    recording_bytes: int
+    recording_sent: int
+    recorded_ns: int
+    dropped: int
+    played: int
+    awaited_edit: int
+    measured: int
     timing: Timing
     spare: Annotated[list[int], 4]
-    polled: Annotated[list[int], MAX_DEVICES + 2]
+    polled: Annotated[list[int], MAX_DEVICES + 3]
     changed_in: Annotated[list[int], 64]  # the version in which what each bit of `reads` stands for last changed
     queue: Annotated[list[int], MAX_QUESTIONS]
     asked: Annotated[list[int], MAX_QUESTIONS]
@@ -361,10 +385,12 @@ class Plan(Record):
     executions: Annotated[list[Execution], MAX_EXECUTIONS + 1]
     functions: Annotated[list[Function], MAX_FUNCTIONS + 1]
     nodes: Annotated[list[Node], MAX_NODES + 1]
+    costs: Annotated[list[int], MAX_FUNCTIONS + 1]  # of each function's latest call, in nanoseconds
     order: Annotated[list[int], MAX_NODES + 1]
     agendas: Annotated[list[Agenda], len(Phase)]
     incoming: StateFrame
     outgoing: CommandFrame
     inbox: Annotated[list[int], INBOX_WORDS]
     outbox: Annotated[list[int], OUTBOX_WORDS]
+    recording: Annotated[list[int], TAPE_WORDS]
     heap: Annotated[list[float], HEAP_SLOTS]

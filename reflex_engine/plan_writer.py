@@ -3,7 +3,7 @@
 import heapq
 import struct
 from collections import defaultdict
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,13 @@ _TABLES = {"plan": (0, 0, _PLAN_FIELDS)} | {
 }
 
 
+class Change(NamedTuple):
+    table: str  # or "heap", or a verb of the trace's
+    row: int
+    values: Any
+    is_whole: bool = False
+
+
 class Rows:
     """Hands out the lowest free row, so that the cycle's loops stay short."""
 
@@ -62,12 +69,14 @@ class PlanWriter:
         self._heap_end = layout.fixed_slots
         self._free_slots: defaultdict[int, list[int]] = defaultdict(list)
         self._sizes: dict[int, int] = {}
+        self.journal: list[Change] | None = None  # the same edits by name, for the trace
 
     def set(self, table: Table, row: int = 0, **values: float) -> None:
         start, size, fields = _TABLES[table]
         for name, value in values.items():
             offset, form = fields[name]
             self._write(start + row * size + offset, form.pack(value))
+        self._note(Change(table, row, values))
 
     def fill(self, table: Table, row: int, **values: float) -> None:
         """Write a whole row: the fields that are not given become 0."""
@@ -77,9 +86,15 @@ class PlanWriter:
             offset, form = fields[name]
             form.pack_into(words, 8 * offset, value)
         self._write(start + row * size, bytes(words))
+        self._note(Change(table, row, values, is_whole=True))
 
     def write_heap(self, offset: int, slots: bytes) -> None:
         self._write(_PLAN_FIELDS["heap"][0] + offset, slots)
+        self._note(Change("heap", offset, slots))
+
+    def _note(self, change: Change) -> None:
+        if self.journal is not None:
+            self.journal.append(change)
 
     def _write(self, word: int, words: bytes) -> None:
         edit = _EDIT_HEAD.pack(word, len(words) // 8) + words
@@ -152,7 +167,8 @@ def write_robot(plan: PlanWriter, layout: Layout, sockets: list[int], reactive_b
         input_slots=layout.input_slots,
         output_slots=layout.output_slots,
         resting=resting,
-        candidate=plan.allocate(layout.input_slots),
+        log=layout.log,
+        candidate=plan.allocate(layout.output_slots),
         proposal=plan.allocate(layout.output_slots),
         device_count=len(layout.devices),
         input_count=len(layout.inputs),

@@ -1,5 +1,6 @@
 """The reactive process: the cycle on a thread of its own, and beside it the loading of compiled code."""
 
+import contextlib
 import mmap
 import os
 import select
@@ -58,7 +59,7 @@ def main() -> None:
     end_with_parent()
     name_process("reactive")
     limit_realtime_bursts()
-    orders_socket, plan_socket, exchange_file, question_bell, answer_bell = map(int, sys.argv[1:])
+    orders_socket, plan_socket, exchange_file, question_bell, answer_bell, recorder_socket = map(int, sys.argv[1:])
     cycle = load_cycle()
 
     plans = np.frombuffer(mmap.mmap(-1, Plan.dtype.itemsize, mmap.MAP_PRIVATE), Plan.dtype)
@@ -67,6 +68,7 @@ def main() -> None:
     plans["question_bell"], plans["answer_bell"] = question_bell, answer_bell
 
     arbiter = MessageSocket(socket.socket(fileno=orders_socket), orders.ToReactive)
+    arbiter.send(orders.Loaded())
     received: list[Any] = []
     while not received:
         select.select([arbiter], [], [])
@@ -74,14 +76,19 @@ def main() -> None:
         if arbiter.is_closed:
             return
     setup, *rest = received
+    plans["recorder_socket"] = recorder_socket
+    if setup.tape:
+        tape = np.fromfile(setup.tape, np.uint8)
+        plans["tape"], plans["tape_bytes"] = tape.ctypes.data, len(tape)
     started = threading.Event()
     threading.Thread(target=_run_cycle, args=(cycle, plans, setup, arbiter, started), name="cycle", daemon=True).start()
     started.wait()
     binder = Binder(Layout.from_description(setup.layout), arbiter.send)
     for order in rest:
         binder.obey(order)
-    _bind_functions(binder, arbiter)
-    os._exit(0)
+    with contextlib.suppress(ConnectionError):
+        _bind_functions(binder, arbiter)
+    threading.Event().wait()  # the cycle ends the process, when it has handed over the last of its tape
 
 
 if __name__ == "__main__":

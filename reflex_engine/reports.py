@@ -24,6 +24,8 @@ class News(IntEnum):
     ALARM = 10
     ALIVE = 11
     INTERPRETER_SILENT = 12
+    COSTS = 13  # each function's follows
+    TAPE_STOPPED = 14  # the edit that a replay waits for, or -1 at its end
 
 
 class Ending(IntEnum):
@@ -62,6 +64,7 @@ class Timing(Record):
     missed: int  # periods in which a device gave no state, or one that no cycle used
     commands: int
     withheld: int  # cycles that sent nothing, because a stop node had not answered
+    unrecorded: int  # marks that the trace lacks, because the recorder was behind
     deciding: Annotated[list[int], BUCKETS]  # from a state's arrival to its command's departure
     judging: Annotated[list[int], BUCKETS]  # spent on conditions
     jitter: Annotated[list[int], BUCKETS]  # how far a state came from one period after the last

@@ -291,6 +291,15 @@ class Invoke(OperatorRequest):
     arguments: dict[str, Any]
 
 
+class GetOverview(OperatorRequest):
+    most_nodes: int
+    news_seen: int
+
+
+class PlayTape(OperatorRequest):
+    pass
+
+
 class Disconnect(OperatorRequest):
     """Treat the first device as failed, and reply when it is back."""
 

@@ -1,16 +1,18 @@
 """The reactive process and the interpreters, as the arbiter sees them: their sockets, and replacing them."""
 
+import contextlib
 import os
 import signal
 import socket
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
-from subprocess import DEVNULL
+from subprocess import DEVNULL, TimeoutExpired
 from typing import NamedTuple, Protocol
 
 from reflexarc.control.service.forks import Forked, Forks
 from reflexarc.control.service.reactor import Reactor
+from reflexarc.control.service.tracing import RecorderProcess
 from reflexarc.drivers.confines import STUCK_SIGNAL
 from reflexarc.drivers.kernel import describe_exit, start_module
 from reflexarc.drivers.slots import encode_plain
@@ -24,6 +26,7 @@ _REPORT = struct.Struct(
     "<" + "".join("d" if Report.dtype[name].kind == "f" else "q" for name in Report.__annotations__)
 )
 _MISSED_HEARTBEATS = 8
+_FINISHING_SECONDS = 4
 
 
 class Heard(NamedTuple):
@@ -44,9 +47,10 @@ class Heard(NamedTuple):
 
 class Observer(Protocol):
     def on_report(self, report: Heard) -> None: ...
-    def on_answer(self, answer: orders.FromReactive) -> None: ...
+    def on_answer(self, answer: orders.Started | orders.Compiled | orders.NotCompiled) -> None: ...
     def on_reactive_lost(self, how: str, running: int) -> None: ...
     def on_interpreter_lost(self) -> None: ...
+    def on_order(self, order: orders.Order) -> None: ...
     def orders_for_interpreter(self) -> Iterable[orders.Order]: ...
 
 
@@ -59,8 +63,15 @@ class _Interpreter:
 class Engine:
     """`device_sockets` are passed on under their own numbers, so that the plan can name them."""
 
-    def __init__(self, reactor: Reactor, forks: Forks, device_sockets: list[int], observer: Observer) -> None:
-        self.observer = observer
+    def __init__(
+        self,
+        reactor: Reactor,
+        forks: Forks,
+        device_sockets: list[int],
+        recorder: RecorderProcess | None,
+        observer: Observer,
+    ) -> None:
+        self.observer, self._recorder = observer, recorder
         self.reports_heard = 0
         self._reactor, self._forks, self._device_sockets = reactor, forks, device_sockets
         exchange_file = os.memfd_create("exchange")
@@ -75,21 +86,23 @@ class Engine:
 
     def start_reactive(self) -> None:
         (ours, theirs), (our_plan, their_plan) = socket.socketpair(), socket.socketpair()
-        with theirs, their_plan:
-            named = [theirs.fileno(), their_plan.fileno(), *self._shared]
-            self.process = start_module(
-                "reflex_engine.reactive_process", *named, fds=named + self._device_sockets, stdin=DEVNULL
-            )
+        tape = self._recorder.connect() if self._recorder else None
+        with theirs, their_plan, tape or contextlib.nullcontext():
+            named = [theirs.fileno(), their_plan.fileno(), *self._shared, tape.fileno() if tape else 0]
+            passed = [*filter(None, named), *self._device_sockets]
+            self.process = start_module("reflex_engine.reactive_process", *named, fds=passed, stdin=DEVNULL)
         self.reactive, self.cycle = MessageSocket(ours, orders.FromReactive), ByteStream(our_plan)
-        self.reports_heard, self.is_running = 0, False
+        self.reports_heard, self.is_loaded, self.is_running = 0, False, False
         self._reactor.watch_stream(self.reactive, self._hear_reactive)
         self._reactor.watch_stream(self.cycle, self._hear_cycle)
         self._reactor.watch_exit(self.process, self._on_reactive_exit)
 
     def _hear_reactive(self) -> None:
         for answer in self.reactive.receive():
-            self.is_running = True
-            self.observer.on_answer(answer)
+            self.is_loaded = True
+            if not isinstance(answer, orders.Loaded):
+                self.is_running = True
+                self.observer.on_answer(answer)
         if self.reactive.is_closed:
             self._reactor.close_stream(self.reactive)
 
@@ -126,6 +139,7 @@ class Engine:
             self.observer.on_reactive_lost(describe_exit(code), running)
 
     def tell_interpreters(self, order: orders.Order) -> None:
+        self.observer.on_order(order)
         body = encode_plain(order)
         for interpreter in self._interpreters:
             interpreter.link.post_encoded(body)
@@ -170,7 +184,12 @@ class Engine:
             self.observer.on_interpreter_lost()
 
     def close(self) -> None:
+        """A cycle that runs is let finish, so that the end of its tape is recorded."""
         self._is_closing = True
+        for stream in (self.reactive, self.cycle):
+            self._reactor.close_stream(stream)
+        with contextlib.suppress(TimeoutExpired):
+            self.process.wait(_FINISHING_SECONDS if self.is_running else 0)
         self.process.kill()
         self.process.wait()
 

@@ -1,6 +1,7 @@
 """The functions of the view that are in force: each is interpreted at once, and compiled as soon as it can be."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -69,12 +70,19 @@ class Functions:
         self.prepared: set[tuple[str, int]] = set()  # where the functions are that `prepare` has compiled
         self._fact_readers: set[Function] = set()
 
+    @property
+    def row_count(self) -> int:
+        return self._rows.count
+
     def define(self, parcel: Parcel) -> list[Function]:
         if len(self.by_serial) + len(parcel.parts) > MAX_FUNCTIONS:
             raise UsageError(f"the run is at its limit of {MAX_FUNCTIONS:,} conditions and controllers")
         serials = [next(self._serials) for _ in parcel.parts]
         definition = orders.Define(serials, [part.role for part in parcel.parts], parcel.pickled)
         self._run.engine.tell_interpreters(definition)
+        self._run.trace.step("define", parcel)
+        if self._run.player:
+            self._run.player.refuse_pictures(parcel)
         return [self._add(serial, part, definition) for serial, part in zip(serials, parcel.parts, strict=True)]
 
     def _add(self, serial: int, part: Part, definition: orders.Define) -> Function:
@@ -84,7 +92,16 @@ class Functions:
             serial, self._rows.take(), part, definition, output, line=part.line
         )
         reads, devices = self._masks(part)
-        plan.fill("functions", function.row, serial=serial, reads=reads, devices=devices, output=output)
+        plan.fill(
+            "functions",
+            function.row,
+            serial=serial,
+            reads=reads,
+            devices=devices,
+            output=output,
+            has_memory=part.has_memory or part.shares_memory,
+        )
+        self._run.trace.on_function(part)
         if part.shares_memory:
             function.reason = "a controller and its until share a variable that one of them changes"
         else:
@@ -123,6 +140,7 @@ class Functions:
     def forget(self, function: Function) -> None:
         if self.by_serial.pop(function.serial, None):
             run = self._run
+            run.trace.step("forget", function.serial)
             run.plan.fill("functions", function.row)
             self._rows.give_back(function.row)
             for offset in (function.output, function.block, function.memory_at):
@@ -135,6 +153,7 @@ class Functions:
 
     def start_afresh(self, functions: list[Function]) -> None:
         """Give the functions of one parcel the memory that they were first given."""
+        self._run.trace.step("afresh", [function.serial for function in functions])
         if any(function.part.has_memory or function.part.shares_memory for function in functions):
             self._run.engine.tell_interpreters(functions[0].definition)
         for function in functions:
@@ -187,12 +206,15 @@ class Functions:
         old_block, function.block = function.block, run.plan.allocate(len(words))
         run.plan.free(old_block)
         run.plan.write_heap(function.block, words.tobytes())
+        if compiled.log:
+            run.trace.explain("log", function.serial, compiled.log)
         function.facts, function.is_compiled = list(compiled.fact_cells), True
         self._write(
             function,
             address=compiled.address,
             block=function.block,
             is_bounded=compiled.is_bounded,
+            log_slots=max((entry.offset + 1 + math.prod(entry.shape) for entry in compiled.log), default=0),
             memory=function.memory_at,
             memory_slots=function.memory.slots if function.memory else 0,
         )

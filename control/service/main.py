@@ -12,13 +12,16 @@ from pathlib import Path
 from subprocess import TimeoutExpired
 
 from reflexarc.control.arbiter.effects import Event
-from reflexarc.control.launch import Launch, Opened
+from reflexarc.control.launch import Launch, Opened, Replay
 from reflexarc.control.service.device_link import LEAVING_SECONDS, DeviceLink
 from reflexarc.control.service.engine import Engine
 from reflexarc.control.service.forks import Forks
+from reflexarc.control.service.player import AbsentDevice
 from reflexarc.control.service.reactor import Reactor
-from reflexarc.control.service.service import Service
+from reflexarc.control.service.service import Parts, Service
+from reflexarc.control.service.tracing import RecorderProcess
 from reflexarc.drivers import frames
+from reflexarc.drivers.attachment import Attachment
 from reflexarc.drivers.device_process import Assignment
 from reflexarc.drivers.errors import DeviceError, UsageError
 from reflexarc.drivers.kernel import name_process
@@ -72,9 +75,15 @@ class Life:
             )
             for device in launch.devices
         ]
+        self._absent = [
+            AbsentDevice(self._reactor, Assignment(Attachment(device["name"], "a recording")), self._opening)
+            for device in (launch.replay.layout if launch.replay else ())
+        ]
         sockets = [link.cycle_end.fileno() for link in self._links]
-        self._forks = Forks(self._reactor, launch.path)
-        self._engine = Engine(self._reactor, self._forks, sockets, self._opening)  # type: ignore[arg-type]
+        forks = Forks(self._reactor, launch.path)
+        recorder = RecorderProcess(Path(launch.folder)) if launch.trace else None
+        engine = Engine(self._reactor, forks, sockets, recorder, self._opening)  # type: ignore[arg-type]
+        self._parts = Parts(self._reactor, forks, engine, recorder)
 
     def _watch_for_the_end(self) -> None:
         host = os.pidfd_open(self._launch.host_pid)
@@ -93,6 +102,25 @@ class Life:
         self._reactor.watch(woken, lambda: os.read(woken, 64))
 
     def open(self) -> Service:
+        service = self._open_recording(self._launch.replay) if self._launch.replay else self._open_devices()
+        self._until(
+            lambda: service.devices.are_online and service.pool.has_spare and service.engine.is_running,
+            self._start_one_turn,
+        )
+        return service
+
+    def _open_recording(self, replay: Replay) -> Service:
+        launch = self._launch
+        setup = orders.Setup(
+            replay.layout, launch.folder, launch.reactive_budget_ms / 1000, False, None, tape=replay.tape
+        )
+        service = self._service = Service(self._parts, [*self._absent], setup, launch)
+        assert service.player
+        for link in self._absent:
+            link.player, link.is_connected, link.is_online = service.player, True, True
+        return service
+
+    def _open_devices(self) -> Service:
         for link in self._links:
             link.start()
         failed = self._opening.failed
@@ -103,8 +131,16 @@ class Life:
         layout = Layout([Device(link.name, link.profile, link.attachment.prefix) for link in links if link.profile])
         is_paced = all(device.profile.max_hz and not device.profile.step_seconds for device in layout.devices)
         launch = self._launch
-        setup = orders.Setup(layout.describe(), launch.folder, launch.reactive_budget_ms / 1000, is_paced, self._core)
-        service = self._service = Service(self._reactor, self._forks, self._engine, links, setup, launch.key)
+        setup = orders.Setup(
+            layout.describe(),
+            launch.folder,
+            launch.reactive_budget_ms / 1000,
+            is_paced,
+            self._core,
+            launch.is_rehearsal,
+        )
+        self._until(lambda: self._parts.engine.is_loaded, self._open_one_turn)  # the run's time starts after that
+        service = self._service = Service(self._parts, links, setup, launch)
         for link in links:
             link.observer = service.devices
             service.devices.on_connected(link, link in self._opening.halted)
@@ -113,7 +149,6 @@ class Life:
                 service.devices.on_message(link, message)
         for link in failed:
             service.news.tell(Event("DEVICE_ABSENT", {"reason": f"{link.name}: {link.trouble}", "by": link.name}))
-        self._until(lambda: service.devices.are_online and service.pool.has_spare, self._start_one_turn)
         return service
 
     def _open_one_turn(self) -> None:
@@ -153,8 +188,10 @@ class Life:
     def close(self) -> None:
         for link in self._links:
             link.close()
-        self._engine.close()
-        self._forks.close()
+        self._parts.engine.close()
+        self._parts.forks.close()
+        if self._parts.recorder:
+            self._parts.recorder.close()
         for process in [link.process for link in self._links if link.process]:
             try:
                 process.wait(LEAVING_SECONDS)

@@ -22,6 +22,7 @@ def routes(run: "Service") -> dict[type[messages.Request], Handler]:
         call.abandon()
 
     def tell(call: Call, unit: Unit, request: messages.Tell) -> None:
+        run.trace.record(request.name, unit=unit.name, **request.detail)
         if not unit.holder.node:  # what the tree does is not the model's concern
             run.news.tell(Event(request.name, {**request.detail, "unit": unit.name}))
         call.reply()
@@ -47,7 +48,9 @@ def routes(run: "Service") -> dict[type[messages.Request], Handler]:
         run.turnstile.occupy(unit.id, is_capped=False)
         run.functions.when_translated([function], conclude)
 
-    return {
+    playing: dict[type[messages.Request], Handler] = {messages.PlayTape: run.player.play} if run.player else {}
+    return playing | {
+        messages.GetOverview: run.overview.ask,
         messages.RunController: run.motion.run_controller,
         messages.WaitUntil: run.motion.wait_until,
         messages.Act: run.motion.act,

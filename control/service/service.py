@@ -4,12 +4,14 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reflexarc.control.arbiter import effects
 from reflexarc.control.arbiter.body import Holder
 from reflexarc.control.arbiter.effects import Event
 from reflexarc.control.arbiter.rules import Arbiter
+from reflexarc.control.launch import Launch
 from reflexarc.control.service.calls import Call, Desk, Refusal
 from reflexarc.control.service.device_link import DeviceLink
 from reflexarc.control.service.devices import Devices
@@ -21,11 +23,15 @@ from reflexarc.control.service.knowledge import Facts, Senses
 from reflexarc.control.service.motion import Motion
 from reflexarc.control.service.news import Newsdesk
 from reflexarc.control.service.nodes import Nodes
+from reflexarc.control.service.overview import Overview
+from reflexarc.control.service.player import Player
 from reflexarc.control.service.reactor import Callback, Reactor, Timers
 from reflexarc.control.service.routes import routes
+from reflexarc.control.service.tracing import RecorderProcess, Tracing
 from reflexarc.control.service.turnstile import Turnstile
 from reflexarc.control.service.unit_pool import UnitPool
 from reflexarc.control.service.units import Unit, Units
+from reflexarc.control.trace.notes import Begin
 from reflexarc.drivers.driver import EPISODE_ENDED
 from reflexarc.drivers.errors import UsageError
 from reflexarc.reflex_engine import orders
@@ -39,14 +45,26 @@ from reflexarc.units.outcomes import REACTIVE_FAULT
 _RENEWAL_SECONDS = LEASE_SECONDS / 5
 
 
+@dataclass(frozen=True)
+class Parts:
+    """What is started before the robot's layout is known."""
+
+    reactor: Reactor
+    forks: Forks
+    engine: Engine
+    recorder: RecorderProcess | None
+
+
 class Service:
     closing_event = Event(EPISODE_ENDED, {"reason": "the run is ending"})
 
-    def __init__(
-        self, reactor: Reactor, forks: Forks, engine: Engine, links: list[DeviceLink], setup: orders.Setup, key: int
-    ) -> None:
-        self.reactor, self.forks, self.engine, self.setup = reactor, forks, engine, setup
+    def __init__(self, parts: Parts, links: list[DeviceLink], setup: orders.Setup, launch: Launch) -> None:
+        reactor, engine = parts.reactor, parts.engine
+        self.reactor, self.forks, self.engine, self.setup = reactor, parts.forks, engine, setup
         self.folder, self.layout = Path(setup.folder), Layout.from_description(setup.layout)
+        is_faithful = bool(launch.replay and launch.replay.is_faithful)
+        if launch.replay:  # a recording's time moves as a stepped device's does
+            self.layout.profile = replace(self.layout.profile, step_seconds=1.0, max_hz=None, physical=False)
         self.is_closing = self.is_realtime = False
         self.cycle_time = 0.0  # that of the latest report
         profile, origin_ns = self.layout.profile, time.monotonic_ns()
@@ -60,12 +78,19 @@ class Service:
         write_robot(
             self.plan, self.layout, [link.cycle_end.fileno() for link in links], setup.budget_seconds, origin_ns
         )
+        self.plan.set("plan", is_rehearsal=setup.is_rehearsal, is_faithful=is_faithful)
+        if is_faithful:
+            self.plan.set("plan", is_stepped=False)
+        begin = Begin(launch.trace or "", launch.trace_mb, setup.layout, setup.budget_seconds, bool(launch.replay))
+        self.trace, self.overview = Tracing(self, parts.recorder, begin), Overview(self)
+        self.player = Player(self, launch.replay) if launch.replay else None
         self.arbiter = Arbiter(self.layout.channels, self.layout.all_channels)
-        self.desk, self.news = Desk(self.folder, self.turnstile), Newsdesk()
+        self.desk = Desk(self.folder, self.turnstile)
+        self.news = Newsdesk(lambda event: self.trace.record("event", name=event.name, detail=event.detail))
         self.functions, self.facts, self.senses = Functions(self), Facts(self), Senses(self)
         self.devices, self.executions, self.nodes = Devices(self, links), Executions(self), Nodes(self)
         self.units, self.motion, self.pool = Units(self), Motion(self), UnitPool(self)
-        self.operator = Unit(Holder(0, "the operator", is_protected=False), "operator", key=key)
+        self.operator = Unit(Holder(0, "the operator", is_protected=False), "operator", key=launch.key)
         self.timing_calls: list[Call] = []
 
         self._routes = routes(self)
@@ -104,10 +129,12 @@ class Service:
         self._tell_cycle(acknowledged=self.engine.reports_heard)
         if self.layout.profile.step_seconds:
             alarm = min(self.timers.next_due, self.arbiter.wake_at)
-            is_settled = self.turnstile.is_settled and alarm > self.cycle_time + 1e-9
+            is_held = self.is_closing or (self.player is not None and not self.player.is_playing)
+            is_settled = self.turnstile.is_settled and alarm > self.cycle_time + 1e-9 and not is_held
             self._tell_cycle(alarm=0.0 if alarm == math.inf else alarm, is_settled=is_settled)
         if self._interpreter_was_behind and not self.engine.is_interpreter_behind:
             self.plan.set("plan", facts_changed=True)  # it may have judged without a large fact
+        self.trace.end_batch()
         now = time.monotonic()
         if self.plan.has_edits or (self.executions.by_serial and now - self._renewed_at > _RENEWAL_SECONDS / 2):
             self.engine.cycle.outgoing += self.plan.take_batch()
@@ -135,6 +162,8 @@ class Service:
             call.refuse("this unit has ended")
         elif isinstance(request, messages.OperatorRequest) and not is_operator:
             call.refuse("only the operator may do that")
+        elif isinstance(request, messages.Call) and self.setup.is_rehearsal:
+            call.refuse("a routine is not run while a tree is being benched")
         else:
             self._guarded(call, lambda: self._routes[type(request)](call, unit, request))
             self.settle()
@@ -190,6 +219,7 @@ class Service:
                 self._carry_out(effect)
 
     def _carry_out(self, effect: effects.Effect) -> None:
+        self.trace.on_effect(effect)
         match effect:
             case effects.Grant(use):
                 self.executions.grant(use)
@@ -241,11 +271,18 @@ class Service:
                 self.devices.on_report(report)
             case News.ALARM:
                 self._told_cycle.pop("alarm", None)
+            case News.COSTS:
+                self.overview.on_costs(report)
+            case News.TAPE_STOPPED if self.player:
+                self.player.on_stopped(report)
             case News.TIMING:
                 while self.timing_calls:
                     self.timing_calls.pop().reply((report.payload, self.is_realtime))
 
-    def on_answer(self, answer: orders.FromReactive) -> None:
+    def on_order(self, order: orders.Order) -> None:
+        self.trace.on_order(order)
+
+    def on_answer(self, answer: orders.Started | orders.Compiled | orders.NotCompiled) -> None:
         if isinstance(answer, orders.Started):
             self.is_realtime = answer.is_realtime
         else:

@@ -3,9 +3,11 @@
 from reflexarc.reflex_engine.cycle.arbiter_link import report
 from reflexarc.reflex_engine.cycle.functions import is_cheap
 from reflexarc.reflex_engine.cycle.native import native
+from reflexarc.reflex_engine.cycle.recording import note
 from reflexarc.reflex_engine.layout import Outcome
 from reflexarc.reflex_engine.plan import Node, Phase, Plan
 from reflexarc.reflex_engine.reports import News
+from reflexarc.reflex_engine.tape import Marks
 
 _PHASES = len(Phase)
 
@@ -49,6 +51,7 @@ def _order_nodes(plan: Plan) -> int:
         if not plan.nodes[node.parent].is_open:  # it may have been moved here while it held
             if node.holds:
                 report(plan, News.EDGE.value, node.serial, 0)
+                note(plan, Marks.EDGE.value, node.serial, 2 * plan.version)
             node.holds = node.is_open = node.is_true = False
             function.judged_version = 0
         plan.holding_guards += node.stops != 0 and node.holds != 0
@@ -87,14 +90,14 @@ def _fill_agenda(plan: Plan, phase: int, count: int) -> None:
         is_plain = node.phase == phase and not (node.is_helpless or node.every or node.for_seconds)
         entry.address = function.address if is_plain and is_cheap(function) else 0
         entry.block, entry.span = function.block, 0
-        is_known = node.holds == node.is_open and not node.probe
+        is_known = (node.holds == node.is_open or plan.is_rehearsal != 0) and not node.probe
         entry.expected = node.holds if is_known else Outcome.UNANSWERED.value
         if node.phase == phase:
             node.entry = length
         agenda.nodes[length] = row
         length += 1
     agenda.length = length
-    for place in range(length - 1, -1, -1):
+    for place in range(-1 if plan.is_rehearsal else length - 1, -1, -1):  # a rehearsal skips no branch
         after = place + 1
         while after < length and plan.nodes[agenda.nodes[after]].parent == agenda.nodes[place]:
             after += 1 + agenda.entries[after].span

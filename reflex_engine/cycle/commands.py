@@ -127,17 +127,24 @@ def _send(plan: Plan, index: int, device: Device) -> None:
     head, values = plan.outgoing.head, address_of(plan.outgoing.slots)
     device.sent = (device.sent + 1) % WRAP
     head.version, head.kind, head.connection, head.number = VERSION, Kind.COMMAND.value, device.connection, device.sent
-    head.stamp, head.trips, head.action, device.action = device.stamp, device.trips, device.action, 0
+    head.stamp, head.trips, head.action, device.action = (
+        device.stamp,
+        device.trips,
+        0 if plan.is_rehearsal else device.action,
+        0,
+    )
     copy_slots(values, slot(plan, plan.candidate + device.first_slot), device.slot_count)
     owners = view_memory(pointer_to(values + 8 * device.slot_count), device.input_count, np.uint32)
     for place in range(device.input_count):
         actuator = plan.inputs[device.first_input + place]
-        owners[place] = actuator.sent_owner
+        owners[place] = 0 if plan.is_rehearsal else actuator.sent_owner
         if actuator.owner:
             plan.executions[actuator.owner].last_commands[index] = device.sent
     plan.sent_ns = wall_ns(plan)
-    send(device.socket, address_of(plan.outgoing), _HEAD_BYTES + 8 * device.slot_count + 4 * device.input_count)
     plan.timing.commands += 1
+    if plan.tape:
+        return
+    send(device.socket, address_of(plan.outgoing), _HEAD_BYTES + 8 * device.slot_count + 4 * device.input_count)
     if device.step_seconds:
         device.is_current, device.expected_by_ns = False, plan.clock_ns + device.watchdog_ns + device.period_ns
 

@@ -3,9 +3,11 @@
 from reflexarc.reflex_engine.cycle.agendas import following
 from reflexarc.reflex_engine.cycle.arbiter_link import report
 from reflexarc.reflex_engine.cycle.native import native
+from reflexarc.reflex_engine.cycle.recording import note
 from reflexarc.reflex_engine.layout import TIME
 from reflexarc.reflex_engine.plan import Node, Plan
 from reflexarc.reflex_engine.reports import News
+from reflexarc.reflex_engine.tape import Marks
 
 INSTANT = 1e-9  # sums of steps are not exact
 
@@ -14,10 +16,10 @@ INSTANT = 1e-9  # sums of steps are not exact
 def take_result(plan: Plan, row: int, is_true: bool) -> None:
     node = plan.nodes[row]
     if is_true and not node.is_true:
-        node.true_since = plan.heap[TIME]
+        node.true_since = node.judged_at
     node.is_true = is_true
     holds = is_true and plan.heap[TIME] - node.true_since >= node.for_seconds - INSTANT
-    settle(plan, row, holds, holds)
+    settle(plan, row, holds, holds or plan.is_rehearsal != 0)
 
 
 @native
@@ -53,6 +55,7 @@ def _set_holds(plan: Plan, node: Node, holds: bool) -> None:
     if node.stops:
         plan.holding_guards += 1 if holds else -1
     report(plan, News.EDGE.value, node.serial, int(holds))
+    note(plan, Marks.EDGE.value, node.serial, 2 * plan.version + holds)
     above = node.parent if holds else 0
     while above:  # whether a response above must give way to this node is for the arbiter to say
         plan.executions[plan.nodes[above].response].deferred_until = plan.reported

@@ -2,8 +2,10 @@
 
 from reflexarc.reflex_engine.cycle.arbiter_link import report
 from reflexarc.reflex_engine.cycle.native import native
+from reflexarc.reflex_engine.cycle.recording import note
 from reflexarc.reflex_engine.plan import Execution, Plan, Source
 from reflexarc.reflex_engine.reports import Ending, News
+from reflexarc.reflex_engine.tape import Marks
 
 
 @native
@@ -17,6 +19,8 @@ def is_under_way(execution: Execution) -> bool:
 def end(plan: Plan, execution: Execution, ending: int, cause: int, value: float) -> None:
     execution.has_ended, execution.is_active, execution.output = True, False, 0
     plan.has_cut |= ending == Ending.STOPPED
+    if Ending.REFUSED <= ending <= Ending.PLAN_EXPIRED:
+        note(plan, Marks.ENDED.value, execution.serial, ending)
     ended = report(plan, News.ENDED.value, execution.serial, ending)
     ended.cause, ended.value, ended.seconds = cause, value, execution.elapsed
     ended.steps, ended.lost = execution.steps, execution.lost

@@ -6,6 +6,7 @@ from reflexarc.reflex_engine.cycle.edges import INSTANT
 from reflexarc.reflex_engine.cycle.endings import end, is_expired, lowest_bit
 from reflexarc.reflex_engine.cycle.functions import consult, is_answer, reads_have_changed
 from reflexarc.reflex_engine.cycle.native import copy_slots, native, slot
+from reflexarc.reflex_engine.cycle.recording import is_left_out
 from reflexarc.reflex_engine.cycle.states import WRAP
 from reflexarc.reflex_engine.layout import DT, TIME, Outcome
 from reflexarc.reflex_engine.plan import Execution, Phase, Plan, Source
@@ -61,7 +62,9 @@ def _advance(plan: Plan, execution: Execution, taken: int) -> None:
 
 @native
 def _has_the_body(plan: Plan, execution: Execution, taken: int) -> bool:
-    may_take = execution.may_take if plan.acknowledged >= execution.deferred_until else 0
+    is_deferred = plan.acknowledged < execution.deferred_until and not plan.is_faithful
+    plan.is_behind |= is_deferred
+    may_take = 0 if is_deferred else execution.may_take
     node = plan.nodes[execution.node]
     starts_itself = execution.is_armed != 0 and may_take != 0 and node.holds != 0 and not node.probe
     if not (execution.is_granted or (starts_itself and not is_expired(plan))):
@@ -125,6 +128,8 @@ def _arrival(plan: Plan, execution: Execution) -> int:
 def _call(plan: Plan, execution: Execution, row: int) -> int:
     """A function's outcome: an answer that came too late for its own cycle, or else a new one."""
     function = plan.functions[row]
+    if is_left_out(plan, function):
+        return Outcome.UNANSWERED.value
     function.elapsed = execution.elapsed
     function.dt = plan.devices[lowest_bit(execution.pace)].dt if execution.pace else plan.heap[DT]
     while not (function.is_unread and plan.clock_ns - function.judged_ns < plan.patience_ns):
@@ -160,7 +165,12 @@ def _decide(plan: Plan, execution: Execution) -> bool:
 @native
 def _take_proposal(plan: Plan, execution: Execution) -> bool:
     device = plan.devices[lowest_bit(execution.pace)]
-    if device.routine_owner != execution.serial:
+    if plan.tape and not plan.is_faithful:  # a new program's routine is whichever one the recording has now
+        if execution.steps and not device.routine_owner:
+            end(plan, execution, Ending.DONE.value, 0, 0.0)
+        if not device.routine_owner:
+            return False
+    elif device.routine_owner != execution.serial:
         plan.awaits_routine = True
         return False
     copy_slots(slot(plan, execution.decided), slot(plan, plan.proposal), plan.input_slots)

@@ -14,10 +14,12 @@ from reflexarc.reflex_engine.cycle.native import (
     view_memory,
     wall_ns,
 )
+from reflexarc.reflex_engine.cycle.recording import is_scheduled, note, record
 from reflexarc.reflex_engine.exchange import MAX_QUESTIONS
 from reflexarc.reflex_engine.layout import DEADLINE, DT, ELAPSED, Outcome
 from reflexarc.reflex_engine.plan import Function, Plan
 from reflexarc.reflex_engine.reports import News, Report
+from reflexarc.reflex_engine.tape import Marks
 
 OVERRUNS_TO_FAULT = 3
 
@@ -57,20 +59,36 @@ def consult(plan: Plan, row: int) -> int:
     if function.has_faulted or function.is_asked:
         return Outcome.UNANSWERED.value
     if is_native(function):
-        outcome = _run_compiled(plan, function)
+        outcome = _run_compiled(plan, row)
         if is_answer(outcome):
             function.result, function.ran_compiled = outcome, True
             function.judged_version = plan.version
+            _record_call(plan, row)
         if outcome != Outcome.ASK_PYTHON:
+            plan.is_behind |= not is_answer(outcome)
             return outcome
     if plan.queued < MAX_QUESTIONS:
         plan.queue[plan.queued] = row
         plan.queued += 1
+    else:
+        plan.is_behind = True
     return Outcome.UNANSWERED.value
 
 
 @native
-def _run_compiled(plan: Plan, function: Function) -> int:
+def _record_call(plan: Plan, row: int) -> None:
+    function = plan.functions[row]
+    if is_scheduled(plan, function):
+        note(plan, Marks.CALLED.value, row, plan.version)
+    if function.log_slots:
+        record(plan, Marks.LOG.value, function.serial, 1, slot(plan, plan.log), function.log_slots)
+
+
+@native
+def _run_compiled(plan: Plan, row: int) -> int:
+    function = plan.functions[row]
+    is_measured = plan.measured_functions != 0 and not (function.node and is_cheap(function))
+    began_ns = wall_ns(plan) if is_measured else 0
     plan.heap[ELAPSED], plan.heap[DT] = function.elapsed, function.dt
     if function.output:
         for flag in range(plan.input_slots, plan.output_slots):
@@ -79,6 +97,8 @@ def _run_compiled(plan: Plan, function: Function) -> int:
         outcome = call_shape(function.address, slot(plan, 0), function.block)
     else:
         outcome = _run_timed(plan, function)
+    if is_measured:
+        plan.costs[row] = wall_ns(plan) - began_ns
     if function.output and outcome == Outcome.TRUE:
         copy_slots(slot(plan, function.output), slot(plan, plan.output), plan.output_slots)
     return outcome

@@ -5,6 +5,7 @@ from reflexarc.reflex_engine.cycle.asking import ask, ask_and_wait, turn_of
 from reflexarc.reflex_engine.cycle.edges import INSTANT, settle, take_result
 from reflexarc.reflex_engine.cycle.functions import consult, is_answer, is_cheap, reads_have_changed
 from reflexarc.reflex_engine.cycle.native import call_shape, native, slot, wall_ns
+from reflexarc.reflex_engine.cycle.recording import is_left_out, is_scheduled
 from reflexarc.reflex_engine.layout import DT, ELAPSED, TIME, Outcome
 from reflexarc.reflex_engine.plan import OUTBOX_WORDS, Agenda, Function, Node, Phase, Plan
 
@@ -30,7 +31,9 @@ def judge_rest(plan: Plan) -> None:
     if plan.tree_changed:
         lay_out(plan)
     # While the arbiter is behind with the edges, nodes keep their results: chatter cannot flood it.
-    if plan.agendas[Phase.REST.value].length and plan.outbox_bytes < OUTBOX_WORDS // 8:
+    if plan.outbox_bytes >= OUTBOX_WORDS // 8:
+        plan.is_behind = True
+    elif plan.agendas[Phase.REST.value].length:
         _go_round(plan, Phase.REST.value)
         plan.rest_is_owed = plan.queued != 0 and plan.asked_ns != 0 and plan.asked_phase != Phase.REST
         ask(plan, Phase.REST.value)
@@ -44,6 +47,7 @@ def _go_round(plan: Plan, phase: int) -> None:
     agenda.cursor, plan.unanswered, plan.laps = -1, 0, plan.laps + 1
     plan.heap[ELAPSED] = 0.0
     is_whole = _judge_span(plan, phase, start, agenda.length) and _judge_span(plan, phase, 0, start)
+    plan.is_behind |= not is_whole
     if not is_whole and phase != Phase.REST:
         plan.unanswered += plan.nodes[0].is_guarding
     # The phases that a command waits for start at the top, so that one lap opens a whole branch.
@@ -107,10 +111,14 @@ def _judge(plan: Plan, row: int) -> bool:
 
 @native
 def _is_due(plan: Plan, node: Node, function: Function) -> bool:
+    if plan.is_faithful and is_scheduled(plan, function):
+        return not is_left_out(plan, function) and function.judged_version != plan.version
     if node.probe or function.judged_version == 0:
         return True
     if function.judged_turn == turn_of(plan, node.phase) and not function.ran_compiled:
         return False
+    if plan.is_rehearsal:
+        return True
     if node.every:
         return plan.heap[TIME] - node.judged_at >= node.every - INSTANT
     is_for_new_command = node.phase == Phase.GUARD and function.reads < 0

@@ -13,6 +13,8 @@ from reflexarc.reflex_engine.plan import Plan
 
 Compiled = TypeVar("Compiled", bound=Callable[..., Any])
 
+NO_DESCRIPTOR = 0xFFFFFFFF  # -1, which `ppoll` passes over
+
 _MONOTONIC, _THREAD_TIME = 1, 3
 _DONT_WAIT, _NO_SIGNAL = 0x40, 0x4000
 _POLL_IN, _POLL_OUT = 1, 4

@@ -4,9 +4,11 @@ from reflexarc.drivers.frames import HEAD, STATE_HEAD, VERSION, Kind
 from reflexarc.reflex_engine.cycle.arbiter_link import bucket, report
 from reflexarc.reflex_engine.cycle.endings import end, end_those_that_drive, is_under_way
 from reflexarc.reflex_engine.cycle.native import address_of, copy_slots, native, receive, same_slots, send, slot
+from reflexarc.reflex_engine.cycle.recording import record
 from reflexarc.reflex_engine.layout import DT, TIME
 from reflexarc.reflex_engine.plan import SENSES_BIT, Device, Key, Plan, StateFrame
 from reflexarc.reflex_engine.reports import Ending, News
+from reflexarc.reflex_engine.tape import Marks
 
 WRAP = 1 << 32
 _HEAD_BYTES, _STATE_HEAD_BYTES, _LARGEST_STATE = HEAD.size, STATE_HEAD.size, StateFrame.dtype.itemsize
@@ -29,6 +31,26 @@ def take_states(plan: Plan, index: int) -> None:
             _keep_time(plan, index)
             _take_receipt(plan, index)
             _take_signals(plan, index, slots)
+            record(plan, Marks.FRAME.value, index, round(device.dt * 1e9), address_of(plan.incoming), size // 8)
+
+
+@native
+def take_recorded_state(plan: Plan, index: int, time: float, dt: float, frame_slots: int) -> None:
+    """Take the frame at `plan.incoming` as if it had come at `time`, with a receipt for every command."""
+    device = plan.devices[index]
+    device.time, device.dt, device.received = time, dt, device.sent
+    device.routine_owner, device.is_up = plan.incoming.head.routine_owner, True
+    _note_arrival(plan, index)
+    _take_signals(plan, index, frame_slots - _STATE_HEAD_BYTES // 8)
+
+
+@native
+def _note_arrival(plan: Plan, index: int) -> None:
+    device = plan.devices[index]
+    plan.heap[TIME] = plan.heap[plan.read_at + index] = device.time
+    plan.heap[DT] = device.dt
+    plan.fresh |= 1 << index
+    plan.has_changed = device.is_current = True
 
 
 @native
@@ -40,20 +62,17 @@ def _keep_time(plan: Plan, index: int) -> None:
         device.steps += (head.received - device.received) % WRAP
         device.time = device.steps * device.step_seconds
     else:
-        now = (plan.clock_ns - plan.origin_ns) / 1e9
-        device.dt = now - device.time if is_steady and now > device.time else (device.period_ns or 1_000_000) / 1e9
-        device.time = now
+        since_ns = plan.clock_ns - device.arrived_ns if is_steady else 0
+        device.dt = (since_ns or device.period_ns or 1_000_000) / 1e9
+        device.time = (plan.clock_ns - plan.origin_ns) / 1e9
     if is_steady and device.period_ns and not device.step_seconds:
         periods = (head.number - device.number) % WRAP
         plan.timing.missed += periods - 1 + (plan.fresh >> index & 1)
         plan.timing.jitter[bucket(abs(plan.clock_ns - device.arrived_ns - periods * device.period_ns))] += 1
-    plan.heap[TIME] = plan.heap[plan.read_at + index] = device.time
-    plan.heap[DT] = device.dt
-    device.number, device.stamp, device.arrived_ns, device.is_current = head.number, head.stamp, plan.clock_ns, True
+    device.number, device.stamp, device.arrived_ns = head.number, head.stamp, plan.clock_ns
     is_paced = device.is_streaming != 0 and device.period_ns != 0
     device.expected_by_ns = plan.clock_ns + device.watchdog_ns if is_paced else 0
-    plan.fresh |= 1 << index
-    plan.has_changed = True
+    _note_arrival(plan, index)
     if not device.is_up:
         _set_up(plan, index, True)
         report(plan, News.ONLINE.value, index, device.connection)

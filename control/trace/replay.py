@@ -1,0 +1,107 @@
+"""`reflexarc trace replay`: a recording's states through the same cycle, with no device attached."""
+
+import platform
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from reflexarc.control.launch import Replay
+from reflexarc.control.printing import printable
+from reflexarc.control.program_run import check_program
+from reflexarc.control.robot_file import Robot
+from reflexarc.control.run import open_run
+from reflexarc.control.trace.comparison import Cycles, compare, read_cycles
+from reflexarc.control.trace.notes import Edit
+from reflexarc.control.trace.reader import Trace
+from reflexarc.control.trace.story import tell_story
+from reflexarc.drivers.errors import UsageError
+from reflexarc.drivers.slots import encode_plain
+from reflexarc.units import messages
+
+
+def replay(trace: Trace, program: Path | None) -> int:
+    """Returns the exit status."""
+    began = time.monotonic()
+    if program:
+        check_program(program)
+    else:
+        _check_replayable(trace)
+    tape, edits = trace.tape_and_edits()
+    whole = len(tape)
+    recorded = read_cycles(tape)
+    if not recorded.numbers:
+        raise UsageError(f"no cycle ran in {trace.path}, so there is nothing to replay")
+    if len(tape) < whole:
+        print(f"The recording has a gap after {recorded.times[-1]:.3f} s, and is replayed up to there.")
+    with tempfile.TemporaryDirectory() as folder:
+        result, error = _play(trace, tape, edits, program, Path(folder))
+        replayed = read_cycles(result.tape_and_edits()[0])
+        if program:
+            print(*tell_story(result), *_changes(_node_names(edits), recorded, result, replayed), sep="\n")
+            return int(bool(error))
+    verdict = compare(trace.layout, recorded, replayed, _node_names(edits))
+    if len(replayed.numbers) < len(recorded.numbers) and not verdict.difference:
+        verdict.difference = f"the replay ended after {len(replayed.numbers):,} of {len(recorded.numbers):,} cycles"
+    if verdict.difference:
+        print(printable(f"The replay differs {verdict.difference}."))
+        return 1
+    seconds, taken = recorded.times[-1] - recorded.times[0], time.monotonic() - began
+    print(f"The same edges and commands came out of {verdict.compared:,} cycles.")
+    if verdict.passed_over:
+        print(f"{verdict.passed_over:,} more were not compared, because a function had been late in them.")
+    print(f"{seconds:.1f} s were replayed in {taken:.1f} s: {seconds / taken:.0f}x real time.")
+    return 0
+
+
+def _check_replayable(trace: Trace) -> None:
+    if trace.header["part"] > 1:
+        raise UsageError("this part of a long run lacks its beginning; it can only be replayed with --program")
+    recorded_with = trace.header["python"].rpartition(".")[0]
+    if recorded_with != platform.python_version().rpartition(".")[0]:
+        raise UsageError(f"its functions were recorded by Python {recorded_with}: replay it there, or with --program")
+
+
+def _play(
+    trace: Trace, tape: bytearray, edits: list[Edit], program: Path | None, folder: Path
+) -> tuple[Trace, str | None]:
+    """The trace of the replay, and the program's error."""
+    (folder / "tape").write_bytes(tape)
+    (folder / "edits").write_bytes(encode_plain(edits))
+    what = Replay(trace.header["devices"], str(folder / "tape"), str(folder / "edits"), is_faithful=not program)
+    robot = Robot([], trace.header["budget_seconds"] * 1000)
+    with open_run(robot, quiet=True, trace=folder / "replay.mcap", replay=what) as run:
+        unit = program and run.operator.request(messages.RunProgram(messages.Program(path=str(program)), program.name))
+        if trouble := run.operator.request(messages.PlayTape()):
+            raise UsageError(trouble)
+        error = run.operator.request(messages.Inspect(unit))[0]["error"] if unit else None
+    return Trace(folder / "replay.mcap"), error
+
+
+def _node_names(edits: list[Edit]) -> dict[int, str]:
+    return {step[1]: step[2] for edit in edits for step in edit.steps if step[0] == "name"}
+
+
+def _changes(recorded_names: dict[int, str], recorded: Cycles, result: Trace, replayed: Cycles) -> Iterator[str]:
+    """How often each node came to hold, and when it first did, in the recording and under the new program."""
+    sides = [_rises(recorded_names, recorded), _rises(_node_names(result.tape_and_edits()[1]), replayed)]
+    yield f"\n{'node':30}{'in the recording':32}with this program"
+    for name in dict.fromkeys([*sides[0][0], *sides[1][0]]):
+        said = [
+            f"{counts[name]} times, first at {firsts[name]:.3f} s" if name in counts else "never"
+            for counts, firsts in sides
+        ]
+        yield printable(f"{name:29} {said[0]:31} {said[1]}")
+    yield "The states are the recorded ones: the robot does not answer the new commands."
+
+
+def _rises(names: dict[int, str], cycles: Cycles) -> tuple[Counter[str], dict[str, float]]:
+    times = dict(zip(cycles.numbers, cycles.times, strict=True))
+    counts: Counter[str] = Counter()
+    firsts: dict[str, float] = {}
+    for number, edges in cycles.edges.items():
+        for name in [names[node] for node, holds in edges if holds and node in names]:
+            counts[name] += 1
+            firsts.setdefault(name, times.get(number, cycles.times[-1]))
+    return counts, firsts
