@@ -2,6 +2,8 @@
 
 import contextlib
 import importlib.metadata
+import importlib.util
+import os
 import signal
 import sys
 from pathlib import Path
@@ -9,8 +11,8 @@ from typing import Annotated
 
 import typer
 
-from reflexarc.control import diagnosis_commands
-from reflexarc.control.options import DriverArguments, RobotArgument, RobotOption, driver_arguments
+from reflexarc.control import diagnosis_commands, fact_commands
+from reflexarc.control.options import BudgetOption, DriverArguments, RobotArgument, RobotOption, driver_arguments
 from reflexarc.control.printing import printable
 from reflexarc.control.trace import commands as trace_commands
 from reflexarc.drivers.errors import DeviceError, UsageError
@@ -32,9 +34,16 @@ def demo() -> None:
     """Watch the built-in rover patrol under its reflexes."""
     from reflexarc.control.program_run import run_file
 
-    raise typer.Exit(
-        run_file(Path(__file__).with_name("demo.py"), [], "sim:rover", {"battery": 0.55}, shows_timing=True)
-    )
+    program, is_watched = Path(__file__).with_name("demo.py"), _has_viewer() and _has_screen()
+    raise typer.Exit(run_file(program, [], "sim:rover", {"battery": 0.55}, shows_timing=True, is_watched=is_watched))
+
+
+def _has_viewer() -> bool:
+    return importlib.util.find_spec("textual") is not None
+
+
+def _has_screen() -> bool:
+    return os.isatty(0) and os.isatty(1) and os.isatty(2) and os.environ.get("TERM") != "dumb"
 
 
 @app.command()
@@ -45,9 +54,7 @@ def run(
     arg: DriverArguments = None,
     stay: Annotated[bool, typer.Option("--stay", help="Keep the tree running after the program has ended.")] = False,
     timing: Annotated[bool, typer.Option("--timing", help="End with a summary of the cycle's timing.")] = False,
-    reactive_budget_ms: Annotated[
-        float | None, typer.Option(help="Conditions and controllers share this each cycle.")
-    ] = None,
+    reactive_budget_ms: BudgetOption = None,
     trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Record to this MCAP file.")] = None,
     no_trace: Annotated[bool, typer.Option("--no-trace", help="Record nothing.")] = False,
 ) -> None:
@@ -73,10 +80,28 @@ def worker(
     ] = False,
 ) -> None:
     """Serve a device over ZeroMQ or a serial line."""
+    from reflexarc.control.notices import notify
     from reflexarc.drivers.attachment import attach
     from reflexarc.drivers.keeper import keep_serving
 
-    raise typer.Exit(keep_serving(attach(robot, driver_arguments(arg)), listen, allow_senses))
+    attachment = attach(robot, driver_arguments(arg))
+    raise typer.Exit(keep_serving(attachment, listen, allow_senses, on_serving=lambda: notify("READY=1")))
+
+
+@app.command()
+def watch() -> None:
+    """See a live run's tree, signals and timing, and stop or pause it."""
+    if not _has_viewer():
+        raise UsageError('watching needs Textual: pip install ".[watch]"')
+    from reflexarc.control.live import choose_run
+    from reflexarc.control.watch.app import Viewer
+
+    connect = choose_run()
+    if not _has_screen():
+        raise UsageError("watching needs a terminal; over SSH, use ssh -t")
+    viewer = Viewer(connect)
+    viewer.run()
+    raise typer.Exit(viewer.return_code or 0)
 
 
 @app.command()
@@ -105,6 +130,7 @@ def _interrupt(*_: object) -> None:
 
 def main() -> None:
     diagnosis_commands.register(app)
+    app.add_typer(fact_commands.app, name="facts")
     app.add_typer(trace_commands.app, name="trace")
     for entry in importlib.metadata.entry_points(group=COMMANDS):
         app.command(entry.name)(entry.load())

@@ -15,6 +15,7 @@ RobotArgument = Annotated[str, typer.Argument(metavar="R", help=ROBOT_HELP, show
 DriverArguments = Annotated[
     list[str] | None, typer.Option("--arg", metavar="NAME=VALUE", help="An argument for the driver, as in TOML.")
 ]
+BudgetOption = Annotated[float | None, typer.Option(help="Conditions and controllers share this each cycle.")]
 
 
 def driver_arguments(pairs: list[str] | None) -> dict[str, Any]:
@@ -23,8 +24,13 @@ def driver_arguments(pairs: list[str] | None) -> dict[str, Any]:
         name, is_pair, value = pair.partition("=")
         if not is_pair:
             raise UsageError(f"--arg takes NAME=VALUE, not {pair!r}")
-        try:
-            arguments[name] = tomllib.loads(f"value = {value}")["value"]
-        except tomllib.TOMLDecodeError:
-            arguments[name] = value
+        arguments[name] = typed_value(value)
     return arguments
+
+
+def typed_value(text: str) -> Any:
+    """What it means in TOML, or else the text itself."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text

@@ -6,9 +6,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from reflexarc.control.live import connector_of
+from reflexarc.control.notices import as_service
 from reflexarc.control.printing import printable
 from reflexarc.control.robot_file import find_robot
-from reflexarc.control.run import open_run
+from reflexarc.control.run import Run, open_run
 from reflexarc.drivers.errors import DeviceError, UsageError, explain
 from reflexarc.units import messages
 from reflexarc.units.connection import RunEndedError
@@ -23,27 +25,25 @@ def run_file(
     shows_timing: bool = False,
     reactive_budget_ms: float | None = None,
     trace: Path | bool = True,
+    is_watched: bool = False,
 ) -> int:
     """Returns the exit status."""
-    check_program(file)
-    sys.path.insert(0, str(file.resolve().parent))  # for its neighbours, in every process of the run
-    error, timing, is_staying = None, None, False
+    program = load_program(file, arguments)
+    error, timing = None, None
     try:
-        with open_run(find_robot(robot, args), reactive_budget_ms, trace=trace) as run:
+        with open_run(find_robot(robot, args), reactive_budget_ms, quiet=is_watched, trace=trace) as run:
             try:
-                error = run.run_program(messages.Program(path=str(file), arguments=arguments), file.name)["error"]
-                if not error:
-                    run.operator.request(messages.AwaitUnits())
-                timing = run.timing() if shows_timing else None
-                is_staying = stay and not error
-                while is_staying:
-                    time.sleep(0.2)
-                    run.operator.request(messages.GetTime())
+                with as_service(run):
+                    error = (_run_watched if is_watched else _run_to_the_end)(run, program, file.name)
+                    timing = run.timing() if shows_timing else None
+                    while stay and not error:
+                        time.sleep(0.2)
+                        run.operator.request(messages.GetTime())
             finally:
                 for number in (signal.SIGINT, signal.SIGTERM):  # the run is ending already
                     signal.signal(number, signal.SIG_IGN)
     except KeyboardInterrupt:
-        error = None if is_staying else "interrupted; the robot has been made safe"
+        error = None if stay else "interrupted; the robot has been made safe"  # it is how a run that stays is ended
     except RunEndedError:
         raise DeviceError("the run's arbiter has ended, and the devices have made themselves safe") from None
     if timing:
@@ -51,6 +51,40 @@ def run_file(
     if error:
         print(f"reflexarc: {printable(error)}", file=sys.stderr)
     return 1 if error else 0
+
+
+def _run_to_the_end(run: Run, program: messages.Program, name: str) -> str | None:
+    """Returns the program's error."""
+    error: str | None = run.run_program(program, name)["error"]
+    if not error:
+        run.operator.request(messages.AwaitUnits())
+    return error
+
+
+def _run_watched(run: Run, program: messages.Program, name: str) -> str | None:
+    """In the viewer, until the program ends or the user leaves. What it showed is then printed, so that it stays."""
+    from reflexarc.control.watch.app import Viewer
+
+    unit = run.operator.request(messages.RunProgram(program, name))
+    viewer = Viewer(connector_of(run), ends_with=unit)
+    viewer.run()
+    for line in viewer.feed.story:
+        print(line.text)
+    report = report_of(run, unit)
+    return report["error"] if report else None
+
+
+def report_of(run: Run, unit: int) -> dict[str, Any] | None:
+    """A unit's report, if it has ended."""
+    report: dict[str, Any] | None = run.operator.request(messages.Inspect(unit))[0]["report"]
+    return report
+
+
+def load_program(file: Path, arguments: list[str]) -> messages.Program:
+    """Call it before the run is opened."""
+    check_program(file)
+    sys.path.insert(0, str(file.resolve().parent))  # for its neighbours, in every process of the run
+    return messages.Program(path=str(file), arguments=arguments)
 
 
 def check_program(file: Path) -> None:

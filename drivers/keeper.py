@@ -3,6 +3,7 @@
 import signal
 import sys
 import time
+from collections.abc import Callable
 from subprocess import PIPE
 
 from reflexarc.drivers.attachment import Attachment
@@ -13,7 +14,7 @@ from reflexarc.drivers.kernel import describe_exit
 _STEADY_SECONDS = 5.0
 
 
-def keep_serving(attachment: Attachment, listen: str, allow_senses: bool) -> int:
+def keep_serving(attachment: Attachment, listen: str, allow_senses: bool, on_serving: Callable[[], None]) -> int:
     """Serve until interrupted, unless the first worker cannot even start. Returns the exit status."""
     if attachment.is_remote:
         raise UsageError(f"{attachment.driver} is served by a worker already; name a driver")
@@ -24,7 +25,9 @@ def keep_serving(attachment: Attachment, listen: str, allow_senses: bool) -> int
         assert worker.stdout
         try:
             for line in worker.stdout:
-                has_served |= line.startswith(SERVING.encode())
+                if line.startswith(SERVING.encode()):
+                    has_served = True
+                    on_serving()
                 print(line.decode(errors="replace"), end="", flush=True)
             status = worker.wait()
             if not has_served:

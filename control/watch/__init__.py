@@ -1,0 +1,1 @@
+"""`reflexarc watch`: a live run, on a terminal."""
