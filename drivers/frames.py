@@ -29,7 +29,7 @@ class Kind(IntEnum):
     MESSAGE = 10
 
 
-CYCLE_KINDS = frozenset({Kind.STATE, Kind.COMMAND, Kind.READ})
+CYCLE_KINDS = frozenset(map(int, (Kind.STATE, Kind.COMMAND, Kind.READ)))
 
 _HEAD_FIELDS = [("version", "B"), ("kind", "B"), ("connection", "H"), ("number", "I")]
 _STATE_FIELDS = [

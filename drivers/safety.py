@@ -29,7 +29,10 @@ class GuardedInput:
         self.driven = False
 
     def allows(self, numbers: Sequence[float]) -> bool:
-        within = all(map(le, self.low, numbers)) and all(map(le, numbers, self.high))
+        if self.declared.shape:
+            within = all(map(le, self.low, numbers)) and all(map(le, numbers, self.high))
+        else:
+            within = self.low[0] <= numbers[0] <= self.high[0]
         return within and (not self.declared.whole or all(map(float.is_integer, numbers)))
 
     def first_offender(self, numbers: Sequence[float]) -> int:
@@ -68,7 +71,8 @@ class GuardedInput:
         if first != first:
             return None
         if self.declared.shape:
-            return np.array(self.value, int if self.declared.whole else float).reshape(self.declared.shape)
+            numbers = np.array(self.value, int if self.declared.whole else float)
+            return numbers if len(self.declared.shape) == 1 else numbers.reshape(self.declared.shape)
         return int(first) if self.declared.whole else float(first)
 
 
@@ -118,7 +122,10 @@ class SafetyLayer:
         return {guarded.name: guarded.for_driver() for guarded in self._inputs}
 
     def applied(self) -> list[float]:
-        return [number for guarded in self._inputs for number in guarded.value]
+        numbers: list[float] = []
+        for guarded in self._inputs:
+            numbers += guarded.value
+        return numbers
 
     @property
     def is_driven(self) -> bool:

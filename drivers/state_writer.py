@@ -31,7 +31,7 @@ class StateWriter:
         self._writers = [(name, self._writer(name, starts[name])) for name in profile.state]
 
     def write(self, state: Mapping[str, Any]) -> None:
-        if not isinstance(state, Mapping):
+        if type(state) is not dict and not isinstance(state, Mapping):
             raise DeviceError(f"read() must return a dict of signals, not {state!r:.100}")
         for name, write in self._writers:
             if name not in state:
@@ -50,14 +50,21 @@ class StateWriter:
             return partial(self._write_image, signal, at, ring)
         if signal.kind == "text":
             return partial(self._write_text, signal, at)
+        if signal.kind == "float" and not signal.shape:
+            return partial(self._write_float, signal.nan, at)
         if signal.shape:
             return partial(_write_array, signal, self.slots[at : at + signal.slots])
-        return partial(self._write_number, signal, at)
+        return partial(self._write_whole, bool if signal.kind == "bool" else int, at)
 
-    def _write_number(self, signal: Signal, at: int, value: Any) -> None:
-        if math.isnan(value) and not (signal.nan and signal.kind == "float"):
+    def _write_float(self, may_be_nan: bool, at: int, value: Any) -> None:
+        self._numbers[at] = value
+        if value != value and not may_be_nan:
             raise ValueError(_NAN)
-        self._numbers[at] = value if signal.kind == "float" else bool(value) if signal.kind == "bool" else int(value)
+
+    def _write_whole(self, kind: Callable[[Any], float], at: int, value: Any) -> None:
+        if math.isnan(value):
+            raise ValueError(_NAN)
+        self._numbers[at] = kind(value)
 
     def _write_text(self, signal: Signal, at: int, value: Any) -> None:
         if not isinstance(value, str):

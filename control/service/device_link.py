@@ -47,7 +47,7 @@ class DeviceLink:
         self.observer = observer
         self._reactor, self._assignment = reactor, assignment
         self._socket: socket.socket | None = None
-        self._timer = Timer(int)
+        self._timer = Timer()
         self._backoff = self._started_at = 0.0
         self._is_closing = self._has_explained = False
 

@@ -145,6 +145,11 @@ class Engine:
             interpreter.link.post_encoded(body)
 
     @property
+    def in_service(self) -> list[ByteStream]:
+        """The interpreter before the cycle, whose questions rest on what the interpreter has been told."""
+        return [*(interpreter.link for interpreter in self._interpreters[:1]), self.cycle]
+
+    @property
     def is_interpreter_behind(self) -> bool:
         return bool(self._interpreters and self._interpreters[0].link.outgoing)
 

@@ -60,6 +60,11 @@ class Function:
         return {"compiled": False, "line": self.line, "reason": self.reason, "awaits_compiling": self.is_awaited}
 
 
+def tier_of(functions: list[Function]) -> dict[str, Any]:
+    """Whether all are compiled, and if not, where and why the first is not."""
+    return next((function.tier for function in functions if not function.is_compiled), {"compiled": True})
+
+
 class Functions:
     def __init__(self, run: "Service") -> None:
         self._run = run

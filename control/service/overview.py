@@ -8,6 +8,7 @@ import numpy as np
 
 from reflexarc.control.service.calls import Call
 from reflexarc.control.service.engine import Heard
+from reflexarc.control.service.functions import Function, tier_of
 from reflexarc.reflex_engine.plan_writer import budget_seconds
 from reflexarc.reflex_engine.tree import Node
 from reflexarc.units import messages
@@ -80,6 +81,6 @@ def _in_order(parent: Node, depth: int = 0) -> Iterator[tuple[Node, int]]:
         yield from _in_order(child, depth + 1)
 
 
-def _cost(functions: list[Any], costs: dict[int, float]) -> dict[str, Any]:
+def _cost(functions: list[Function], costs: dict[int, float]) -> dict[str, Any]:
     seconds = sum(costs.get(function.row, 0.0) for function in functions)
-    return {"cost_seconds": seconds, "compiled": all(function.is_compiled for function in functions)}
+    return {"cost_seconds": seconds, **tier_of(functions)}

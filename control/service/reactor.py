@@ -8,15 +8,17 @@ import os
 import select
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from reflexarc.reflex_engine.message_socket import ByteStream
 
 Callback = Callable[[], object]
 
+_FLUSH_DELAY_SECONDS = 0.001
+
 
 class Timer:
-    def __init__(self, callback: Callback) -> None:
+    def __init__(self, callback: Callback | None = None) -> None:
         self.callback: Callback | None = callback
 
     def cancel(self) -> None:
@@ -57,6 +59,7 @@ class Timers:
 class Reactor:
     def __init__(self) -> None:
         self.timers = Timers(time.monotonic)
+        self._flush_timer = Timer()
         self._epoll = select.epoll()
         self._readers: dict[int, Callback] = {}
         self._streams: dict[ByteStream, bool] = {}  # whether it is watched for room to write
@@ -88,13 +91,25 @@ class Reactor:
 
         self.watch(descriptor, exited)
 
-    def flush(self, last: ByteStream | None = None) -> None:
-        for stream in sorted(self._streams, key=lambda stream: stream is last):
-            if stream.outgoing or self._streams[stream]:
+    def flush(self, streams: Iterable[ByteStream] | None = None) -> None:
+        """Send what these streams, or all, have waiting."""
+        for stream in self._streams if streams is None else streams:
+            if stream in self._streams and (stream.outgoing or self._streams[stream]):
                 stream.flush()
                 if bool(stream.outgoing) != self._streams[stream]:
                     self._streams[stream] = bool(stream.outgoing)
                     self._epoll.modify(stream, select.EPOLLIN | (select.EPOLLOUT if stream.outgoing else 0))
+
+    def flush_soon(self) -> None:
+        """For what no caller waits for: the processes that it wakes would take the cores that a reply needs."""
+        if any(self._streams.values()):
+            self.flush()
+        elif not self._flush_timer.callback and any(stream.outgoing for stream in self._streams):
+            self._flush_timer = self.timers.after(_FLUSH_DELAY_SECONDS, self._flush_now)
+
+    def _flush_now(self) -> None:
+        self._flush_timer.cancel()
+        self.flush()
 
     def wait(self, seconds: float) -> None:
         """Wait for at most so long, and call back for all that has happened."""

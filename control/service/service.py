@@ -40,7 +40,7 @@ from reflexarc.reflex_engine.plan import LEASE_SECONDS
 from reflexarc.reflex_engine.plan_writer import PlanWriter, write_robot
 from reflexarc.reflex_engine.reports import News
 from reflexarc.units import messages
-from reflexarc.units.outcomes import REACTIVE_FAULT
+from reflexarc.units.outcomes import COMMAND_REFUSED, REACTIVE_FAULT
 
 _RENEWAL_SECONDS = LEASE_SECONDS / 5
 
@@ -139,9 +139,10 @@ class Service:
         if self.plan.has_edits or (self.executions.by_serial and now - self._renewed_at > _RENEWAL_SECONDS / 2):
             self.engine.cycle.outgoing += self.plan.take_batch()
             self._renewed_at = now
-        self.reactor.flush(last=self.engine.cycle)
+        self.reactor.flush(self.engine.in_service)
         self._interpreter_was_behind = self.engine.is_interpreter_behind
         self.desk.send_replies()
+        self.reactor.flush() if self.layout.profile.step_seconds else self.reactor.flush_soon()
 
     def _tell_cycle(self, **values: float) -> None:
         for name, value in values.items():
@@ -163,7 +164,7 @@ class Service:
         elif isinstance(request, messages.OperatorRequest) and not is_operator:
             call.refuse("only the operator may do that")
         elif isinstance(request, messages.Call) and self.setup.is_rehearsal:
-            call.refuse("a routine is not run while a tree is being benched")
+            call.escalate(Event(COMMAND_REFUSED, {"reason": "a routine is not run while a tree is being benched"}))
         else:
             self._guarded(call, lambda: self._routes[type(request)](call, unit, request))
             self.settle()

@@ -1,10 +1,12 @@
 """The port to a run on this computer: one socket to its cycle, and one to its arbiter."""
 
-import contextlib
+import os
 import socket
 
 from reflexarc.drivers.frames import CYCLE_KINDS, MAX_FRAME_BYTES
 from reflexarc.drivers.ports.port import LinkClosedError, Port
+
+_DONT_WAIT = int(socket.MSG_DONTWAIT)
 
 
 def frame_sockets() -> tuple[socket.socket, socket.socket]:
@@ -15,30 +17,27 @@ class LocalPort(Port):
     def __init__(self, to_cycle: int, to_arbiter: int) -> None:
         self._cycle, self._arbiter = socket.socket(fileno=to_cycle), socket.socket(fileno=to_arbiter)
         # The arbiter comes first, so that a pause or an emergency stop goes before a command.
-        self._sockets = {to_arbiter: self._arbiter, to_cycle: self._cycle}
-        self.readers = list(self._sockets)
+        self.readers = [to_arbiter, to_cycle]
         self._buffer = memoryview(bytearray(MAX_FRAME_BYTES))
-        for link in self._sockets.values():
+        for link in (self._cycle, self._arbiter):
             link.set_inheritable(False)
 
     def receive(self, ready: list[int]) -> list[bytes]:
-        received = []
-        for descriptor, link in self._sockets.items():
-            if descriptor in ready:
-                try:
-                    size = link.recv_into(self._buffer)
-                except ConnectionResetError:
-                    size = 0
-                if not size:
-                    raise LinkClosedError
-                received.append(bytes(self._buffer[:size]))
+        buffer = self._buffer
+        try:
+            received = [buffer[: os.readv(link, (buffer,))].tobytes() for link in self.readers if link in ready]
+        except ConnectionResetError:
+            raise LinkClosedError from None
+        if b"" in received:
+            raise LinkClosedError
         return received
 
     def send(self, frame: bytes) -> None:
-        link = self._cycle if frame[1] in CYCLE_KINDS else self._arbiter
-        with contextlib.suppress(BlockingIOError, ConnectionError):
-            link.send(frame, socket.MSG_DONTWAIT)
+        try:
+            (self._cycle if frame[1] in CYCLE_KINDS else self._arbiter).send(frame, _DONT_WAIT)
+        except (BlockingIOError, ConnectionError):
+            return
 
     def close(self) -> None:
-        for link in self._sockets.values():
+        for link in (self._cycle, self._arbiter):
             link.close()

@@ -230,7 +230,8 @@ def _take_what_has_come(plan: Plan) -> None:
         apply_edits(plan)
     if plan.edit != plan.recorded_edit:
         plan.recorded_edit = plan.edit
-        plan.is_behind |= plan.version - plan.asked_version <= 1  # the interpreter may have heard of it sooner
+        # The interpreter may have heard of it sooner, and used it in its last answer.
+        plan.is_behind |= 0 < plan.asked_version >= plan.version - 1 and not plan.is_stepped
         note(plan, Marks.EDITED.value, plan.edit, 0)
     for index in range(0 if plan.tape else plan.device_count):
         follow_connection(plan, index)

@@ -39,7 +39,9 @@ def take_recorded_state(plan: Plan, index: int, time: float, dt: float, frame_sl
     """Take the frame at `plan.incoming` as if it had come at `time`, with a receipt for every command."""
     device = plan.devices[index]
     device.time, device.dt, device.received = time, dt, device.sent
-    device.routine_owner, device.is_up = plan.incoming.head.routine_owner, True
+    device.routine_owner = plan.incoming.head.routine_owner
+    if not device.is_up:
+        _set_up(plan, index, True)
     _note_arrival(plan, index)
     _take_signals(plan, index, frame_slots - _STATE_HEAD_BYTES // 8)
 

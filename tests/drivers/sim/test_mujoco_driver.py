@@ -11,7 +11,7 @@ from waiting import escalates, eventually, processes
 
 import reflexarc
 from reflexarc import DeviceError, UsageError, act, get_state, run_controller, sleep, wait_until
-from reflexarc.bench.mujoco_steps import measure_mujoco
+from reflexarc.bench import mujoco_steps
 from reflexarc.drivers.attachment import attach, load_driver
 
 HEAD = f"mujoco:{EXAMPLES / 'pan_tilt.xml'}"
@@ -179,6 +179,5 @@ def test_the_viewer_paces_the_model_which_outlives_its_window(monkeypatch):
 
 
 def test_the_bench_does_the_same_work_on_both_sides():
-    [row] = measure_mujoco(turns=2, steps=50)
-    assert row["compiled"]
-    assert row["ratio"] == row["ours_steps_per_second"] / row["bare_steps_per_second"] > 0
+    [figure] = mujoco_steps.measure(effort=0.01)
+    assert figure.ratio == figure.ours / figure.theirs > 0
