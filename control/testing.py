@@ -1,7 +1,7 @@
 """Test trees and skills with no device, in stepped time."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from reflexarc.control.run import start
 from reflexarc.drivers.profile import Profile
@@ -13,6 +13,11 @@ from reflexarc.units.outcomes import Event
 DEFAULT_STEP_SECONDS = 0.01
 
 
+def _let_tree_respond() -> None:
+    sleep(0)
+    sleep(0)  # stop nodes are judged last, so the nodes under them come a round later
+
+
 class Rig:
     """A run on a device whose signals the test sets, and whose commands it reads. Use it in a `with` statement.
 
@@ -20,17 +25,19 @@ class Rig:
     wait, by one period of the profile a step. Everything else is real: the cycle, the worker and the units.
     """
 
+    quiet: ClassVar[bool] = False  # whether to keep from printing the units' output and the events
+
     def __init__(self, profile: Profile, **initial: Any) -> None:
         step = profile.step_seconds or profile.period or DEFAULT_STEP_SECONDS
         stepped = replace(profile, step_seconds=step, max_hz=None, physical=False, watchdog_ms=None)
-        self.run = start(Puppet(stepped, initial))
+        self.run = start(Puppet(stepped, initial), quiet=self.quiet)
         self._commands: list[dict[str, Any]] = []
         self._events: list[Event] | None = None  # kept when it closes
 
     def set(self, **signals: Any) -> None:
         """Change signals. The tree has judged them and begun to respond when this returns."""
         self._invoke("set", signals=signals)
-        sleep(0)
+        _let_tree_respond()
 
     def advance(self, seconds: float) -> None:
         sleep(seconds)
@@ -38,12 +45,12 @@ class Rig:
     def emit(self, event: str, **detail: Any) -> None:
         """Have the device raise an event."""
         self._invoke("raise_event", event=event, detail=detail)
-        sleep(0)
+        _let_tree_respond()
 
     def fault(self, reason: str = "the test made it fail") -> None:
         """Have the device fail, and come back with its signals as they were."""
         self.run.operator.request(messages.Disconnect(reason))
-        sleep(0)
+        _let_tree_respond()
 
     @property
     def commands(self) -> list[dict[str, Any]]:

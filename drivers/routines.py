@@ -8,7 +8,9 @@ from reflexarc.drivers.driver import Driver
 from reflexarc.drivers.errors import explain, unknown_name
 from reflexarc.drivers.frames import Answer, Message, RoutinePriority, RunRoutine
 from reflexarc.drivers.profile import Profile
-from reflexarc.drivers.slots import Slots, command_numbers, encode_plain, offsets, total_slots
+from reflexarc.drivers.slots import CommandError, Slots, command_numbers, encode_plain, offsets, total_slots
+
+REFUSED = "refused"  # an answer's value, when its error is that the routine gave what is no command
 
 
 class Routines:
@@ -18,7 +20,7 @@ class Routines:
         self._driver, self._profile, self._proposal, self._tell = driver, profile, proposal, tell
         self._under_way: dict[int, Generator[Any, Any, Any]] = {}
         self._commands: dict[int, Mapping[str, Any]] = {}  # proposed, and not yet carried out
-        self._priority: int | None = None
+        self._told: tuple[int, object] = (0, None)  # whose priority the run knows, and what it is
         self.owner = 0
 
     def run(self, order: RunRoutine) -> None:
@@ -45,6 +47,8 @@ class Routines:
             self._write(self._commands[owner], state)
         except StopIteration as finished:
             self._end(_answer(owner, finished.value))
+        except CommandError as error:
+            self._end(Answer(owner, REFUSED, str(error)))
         except Exception as error:
             self._end(Answer(owner, error=explain(error)))
 
@@ -59,8 +63,8 @@ class Routines:
         if not self._proposal[flags:].any():
             self._commands.pop(self.owner)  # there is nothing to wait for
         priority = command.get("priority", state.get("priority"))
-        if priority != self._priority:
-            self._priority = priority
+        if (self.owner, priority) != self._told:
+            self._told = (self.owner, priority)
             self._tell(RoutinePriority(None if priority is None else int(priority)))
 
     def _end(self, answer: Answer) -> None:
@@ -70,7 +74,7 @@ class Routines:
     def drop(self, owner: int) -> None:
         self._commands.pop(owner, None)
         if owner == self.owner:
-            self.owner, self._priority = 0, None
+            self.owner = 0
         if steps := self._under_way.pop(owner, None):
             steps.close()
 

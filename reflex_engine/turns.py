@@ -7,42 +7,48 @@ There are four rules.
 3. A node is done only if its condition no longer holds when its program ends. If it is not, the turn passes
    to the later siblings, then to the parent, and if there are none, the model is told.
 4. A node that tells the model has its turn like any other.
+
+The operator's nodes never wait for anybody else's.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 
-from reflexarc.reflex_engine.tree import Does, Node
+from reflexarc.reflex_engine.tree import Does, Node, in_order
 
 AFTER_ERROR_SECONDS = 2.0
 AFTER_NO_COMMAND_SECONDS = 0.1
-_INSTANT = 1e-9
+_INSTANT = 1e-9  # sums of steps are not exact
 
 
-def goes_before(responder: Node, node: Node) -> bool:
-    """Whether `node` has to wait while `responder` is responding: the first two rules."""
-    if node.reflex.is_protected and not responder.reflex.is_protected:
-        return False
-    if responder.is_under(node):
-        return True
-    assert node.parent
-    is_in_earlier_branch = responder.is_under(node.parent) and responder.place < node.place
-    # For a node deeper in a sibling's branch, its own priority counts and not that of the sibling.
-    return is_in_earlier_branch and responder.standing < node.standing
+def yields_to(node: Node, responder: Node) -> bool:
+    """The first rule."""
+    return responder.is_under(node) and _may_keep_waiting(responder, node)
 
 
-def relieves(other: Node, failed: Node) -> bool:
-    """Whether `other` is one of those to whom a turn passes: the third rule."""
-    assert failed.parent
-    return other is failed.parent or (other.is_under(failed.parent) and other.place > failed.place)
+def comes_after(node: Node, responder: Node) -> bool:
+    """The second rule. Deeper in an earlier sibling's branch, a node counts with its own priority."""
+    is_in_earlier_branch = responder.is_under(node.parent) and responder.place > node.place
+    return is_in_earlier_branch and responder.standing > node.standing
 
 
-class Ended(Enum):
-    RETURNED = auto()
-    FAILED = auto()
-    DISPLACED = auto()  # through no fault of its own: it simply starts again at its turn
+def waits_for(node: Node, responder: Node) -> bool:
+    return yields_to(node, responder) or comes_after(node, responder)
+
+
+def relieves(node: Node, failed: Node) -> bool:
+    """The third rule: whether the turn that `failed` gives up may pass to `node`."""
+    is_in_later_branch = node.is_under(failed.parent) and node.place < failed.place
+    return (is_in_later_branch or node is failed.parent) and _may_keep_waiting(node, failed)
+
+
+def _may_keep_waiting(responder: Node, node: Node) -> bool:
+    return responder.reflex.is_protected or not node.reflex.is_protected
+
+
+def has_come(moment: float, now: float) -> bool:
+    return moment <= now + _INSTANT
 
 
 class Turn(Enum):
@@ -51,104 +57,125 @@ class Turn(Enum):
     ADMIT_FAILURE = auto()
 
 
-@dataclass
-class _Failure:
-    """A node that has failed since it was last done."""
-
-    has_passed: bool = True  # it waits while others try
-    was_relieved: bool = False
-    is_admitted: bool = False
-
-
 class Turns:
     def __init__(self) -> None:
-        self.responders: set[Node] = set()
-        self._waiting: set[Node] = set()  # they hold, and have something to do
-        self._told: set[Node] = set()
-        self._failures: dict[Node, _Failure] = {}
+        self.responding: set[Node] = set()
+        self.undecided: set[Node] = set()  # their parents hold, and they have yet to be judged
+        self._wanting: set[Node] = set()  # they hold, and have something to do
+        self._told: set[Node] = set()  # they have told the model in their present turn
         self._ready_at: dict[Node, float] = {}
+
+        self._passing: set[Node] = set()  # they have just failed
+        self._relieved: set[Node] = set()  # they have failed, and wait while another tries
+        self._undone: set[Node] = set()  # they have failed since they were last done
+        self._admitted: set[Node] = set()  # and the model has been told of it
+
+    # What has happened.
 
     def note_condition(self, node: Node) -> None:
         """A node's condition has been judged, or has to be judged again."""
         if not node.holds:
             self._told.discard(node)
-        if (failure := self._failures.get(node)) and failure.was_relieved:
-            failure.has_passed = False  # the situation that it passed on is over
-        acts = node.reflex.does in (Does.PROGRAM, Does.CONTROLLER, Does.TELL)
-        if acts and node.holds and node.is_judged and node not in self._told:
-            self._waiting.add(node)
-        else:
-            self._waiting.discard(node)
+        self._relieved.discard(node)  # the situation that it passed on is over
+        wants_turn = node.reflex.takes_turns and node.holds and node.is_judged and node not in self._told
+        _keep(self._wanting, node, wants_turn)
+        for other in (node, *node.children.values()):
+            _keep(self.undecided, other, other.parent.holds and not other.is_judged)
 
-    def note_end(self, node: Node, ended: Ended, is_done: bool, has_commanded: bool, now: float) -> None:
-        self.responders.discard(node)
-        pause = AFTER_ERROR_SECONDS if ended is Ended.FAILED else 0.0 if has_commanded else AFTER_NO_COMMAND_SECONDS
-        self._ready_at[node] = now + max(node.reflex.again_seconds, 0.0 if ended is Ended.DISPLACED else pause)
-        if ended is Ended.RETURNED and is_done:
-            self._failures.pop(node, None)
-        elif ended is not Ended.DISPLACED:
-            earlier = self._failures.get(node)
-            self._failures[node] = _Failure(is_admitted=bool(earlier and earlier.is_admitted))
+    def note_done(self, node: Node) -> None:
+        self._undone.discard(node)
+        self._admitted.discard(node)
+
+    def note_failure(self, node: Node) -> None:
+        self._undone.add(node)
+        self._passing.add(node)
+
+    def rest(self, node: Node, seconds: float, now: float) -> None:
+        """Its response has ended, and the next may begin after so long, or after its own `again_seconds`."""
+        self._ready_at[node] = now + max(seconds, node.reflex.again_seconds)
 
     def forget(self, node: Node) -> None:
-        self._waiting.discard(node)
-        self._told.discard(node)
-        self._failures.pop(node, None)
+        """It has been dropped or replaced. It is responding until its unit has ended."""
+        for nodes in (self.undecided, self._wanting, self._told, self._passing, self._relieved):
+            nodes.discard(node)
         self._ready_at.pop(node, None)
+        self.note_done(node)
+
+    # Whose turn it is.
+
+    @property
+    def standing_aside(self) -> set[Node]:
+        return self._passing | self._relieved
+
+    def is_ready(self, node: Node, now: float) -> bool:
+        return node not in self.responding and has_come(self._ready_at.get(node, 0), now)
 
     def has_turn(self, node: Node, now: float) -> bool:
         """Whether it would act now if its condition held."""
-        failure = self._failures.get(node)
-        if node in self.responders or (failure and failure.has_passed) or not self.is_ready(node, now):
+        if not self.is_ready(node, now) or node in self._passing or node in self._relieved:
             return False
-        return not any(goes_before(responder, node) for responder in self.responders)
+        return not any(waits_for(node, responder) for responder in self.responding)
 
-    def is_ready(self, node: Node, now: float) -> bool:
-        return self._ready_at.get(node, 0) <= now + _INSTANT
+    def next_ready(self, nodes: Iterable[Node], now: float) -> float:
+        """When the first of these nodes ends its rest."""
+        times = [at for node in nodes if not has_come(at := self._ready_at.get(node, 0), now)]
+        return min(times) if times else math.inf
 
-    def must_yield(self, node: Node) -> bool:
-        return any(responder.is_under(node) and goes_before(responder, node) for responder in self.responders)
+    def next_turn(self, now: float) -> float:
+        return self.next_ready(self._wanting, now)
 
-    def next_ready(self, now: float, also: set[Node]) -> float:
-        """When a waiting node, or one of `also`, is next allowed to start again."""
-        times = (at for node, at in self._ready_at.items() if node in self._waiting or node in also)
-        return min((at for at in times if at > now + _INSTANT), default=math.inf)
+    def take(self, now: float, may_respond: Callable[[Node], bool]) -> Iterator[tuple[Turn, Node]]:
+        """All that is to happen now. `may_respond` says whether anything outside the tree holds a node back."""
+        if self._wanting:
+            yield from self._give_turns(now, may_respond)
+        if self._passing or self._relieved:
+            yield from self._take_back_turns()
+            yield from self._give_turns(now, may_respond)
 
-    def take(self, now: float, may_act: Callable[[Node], bool]) -> Iterator[tuple[Turn, Node]]:
-        """All that is to happen now. `may_act` says whether anything outside the tree holds a node back."""
-        yield from self._give_turns(now, may_act)
-        if any(failure.has_passed for failure in self._failures.values()):
-            yield from self._take_back_passed_turns()
-            yield from self._give_turns(now, may_act)
-
-    def _give_turns(self, now: float, may_act: Callable[[Node], bool]) -> Iterator[tuple[Turn, Node]]:
-        for node in sorted(self._waiting, key=lambda node: node.place):
-            if not self.has_turn(node, now):
+    def _give_turns(self, now: float, may_respond: Callable[[Node], bool]) -> Iterator[tuple[Turn, Node]]:
+        for node in in_order(self._wanting):
+            if not self.has_turn(node, now) or self._is_too_early(node):
                 continue
             if node.reflex.does is Does.TELL:
-                self._waiting.remove(node)
+                self._wanting.remove(node)
                 self._told.add(node)
                 yield Turn.TELL, node
-            elif may_act(node):
-                self.begin_responding(node)
+            elif may_respond(node):
+                self.responding.add(node)
+                self._interrupt_tellers(node)
                 yield Turn.RESPOND, node
 
-    def begin_responding(self, node: Node) -> None:
-        self.responders.add(node)
-        self._ready_at.pop(node, None)
-        if node not in self._failures:  # one that keeps trying gives nobody a new turn to tell the model
-            interrupted = {told for told in self._told if goes_before(node, told)}
-            self._told -= interrupted
-            self._waiting |= interrupted
+    def _is_too_early(self, node: Node) -> bool:
+        """Whether a node that goes before it may be about to respond: once it is judged, or by trying again."""
+        if any(yields_to(node, below) for below in self.undecided):
+            return True
+        is_behind_failure = any(waits_for(node, failed) for failed in self._passing)
+        return is_behind_failure and not any(relieves(node, failed) for failed in self.standing_aside)
 
-    def _take_back_passed_turns(self) -> Iterator[tuple[Turn, Node]]:
-        for node, failure in sorted(self._failures.items(), key=lambda item: item[0].place):
-            if not failure.has_passed:
-                continue
-            if any(relieves(other, node) for other in self.responders):
-                failure.was_relieved = True
-                continue
-            failure.has_passed = False
-            if not (failure.was_relieved or failure.is_admitted or any(relieves(told, node) for told in self._told)):
-                failure.is_admitted = True
-                yield Turn.ADMIT_FAILURE, node
+    def _interrupt_tellers(self, responder: Node) -> None:
+        """The fourth rule: their turn ends, and will come again. Trying once more is no news, though."""
+        if responder not in self._undone:
+            interrupted = {teller for teller in self._told if waits_for(teller, responder)}
+            self._told -= interrupted
+            self._wanting |= interrupted
+
+    def _take_back_turns(self) -> Iterator[tuple[Turn, Node]]:
+        """A node that nobody relieves, or nobody does any longer, tries again."""
+        just_failed = in_order(self._passing)
+        self._relieved = {failed for failed in self.standing_aside if _any_relieves(self.responding, failed)}
+        self._passing.clear()
+        for failed in just_failed:
+            if not (failed in self._relieved or failed in self._admitted or _any_relieves(self._told, failed)):
+                self._admitted.add(failed)
+                yield Turn.ADMIT_FAILURE, failed
+
+
+def _any_relieves(nodes: Iterable[Node], failed: Node) -> bool:
+    return any(relieves(node, failed) for node in nodes)
+
+
+def _keep(nodes: set[Node], node: Node, belongs: bool) -> None:
+    if belongs:
+        nodes.add(node)
+    else:
+        nodes.discard(node)

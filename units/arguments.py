@@ -1,5 +1,6 @@
 """Checks the arguments that the public calls have in common, where the user's line is still at hand."""
 
+import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
@@ -16,6 +17,7 @@ Report = dict[str, Any]
 
 MAX_NAME_LENGTH = 200
 MAX_PRIORITY = 1_000_000
+_COLLECTING = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 def seconds(name: str, value: object) -> float:
@@ -45,6 +47,21 @@ def name(what: str, value: object) -> str:
 def names(what: str, values: str | Iterable[str]) -> list[str]:
     is_one = isinstance(values, str) or not isinstance(values, Iterable)
     return [name(what, value) for value in ([values] if is_one else values)]
+
+
+def check_program(what: str, program: Callable[..., Any], gets_event: bool = False) -> None:
+    """Refuse one that would fail for want of an argument, perhaps long after this call."""
+    try:
+        parameters = inspect.signature(program).parameters.values()
+    except ValueError:  # a built-in that does not say
+        return
+    required = [one.name for one in parameters if one.default is one.empty and one.kind not in _COLLECTING]
+    if missing := required[gets_event:]:
+        hint = "a function of the view goes in controller(...) or run_controller(...)"
+        raise UsageError(
+            f"{what} needs {missing[0]!r}, but a program takes no argument other than an event that it answers: "
+            + (hint if missing[0] == "view" else "wrap it in a lambda")
+        )
 
 
 def channel_mask(layout: Layout, channels: str | Iterable[str]) -> int:

@@ -131,6 +131,7 @@ def spawn(
     if not callable(fn):
         raise UsageError(f"spawn takes a function, not {fn!r:.80}: pass it without calling it")
     name = arguments.name("a unit", getattr(fn, "__name__", type(fn).__name__) if name is None else name)
+    arguments.check_program(f"the unit {name!r}", fn)
     request = messages.Spawn(
         messages.Program(ship(fn, f"the unit {name!r}")),
         name,

@@ -104,7 +104,9 @@ def _fill_in_response(request: messages.SetReflex, do: Response) -> None:
     elif isinstance(do, ControllerResponse):
         request.does, request.control = "controller", control_for(do.fn, do.until, do.max_seconds, do.resume)
     elif callable(do):
-        request.does, request.program = "program", messages.Program(ship(do, f"the program of {request.name!r}"))
+        what = f"the program of {request.name!r}"
+        arguments.check_program(what, do, gets_event=isinstance(request.when, str))
+        request.does, request.program = "program", messages.Program(ship(do, what))
     elif do is not None:
         raise UsageError(f'do is a function, controller(...), "stop", stop(...) or an event\'s name, not {do!r:.80}')
 

@@ -1,13 +1,16 @@
 """Building blocks for skills: a closed loop of confirm, do, check and recover, and a skill's way to the tree."""
 
-from typing import Any, ClassVar
+import inspect
+from typing import Any, ClassVar, TypeVar
 
 from reflexarc.drivers.driver import EPISODE_ENDED
 from reflexarc.drivers.errors import UsageError
 from reflexarc.units import messages
-from reflexarc.units.connection import current
-from reflexarc.units.outcomes import Escalation
+from reflexarc.units.connection import RunEndedError, current
+from reflexarc.units.outcomes import Cancelled, Escalation
 from reflexarc.units.reflexes import drop_reflex, reflexes, set_reflex
+
+Skilled = TypeVar("Skilled")
 
 
 class Reactive:
@@ -22,6 +25,16 @@ class Skill:
     """A base for classes whose methods set nodes with `self.reactive.set(...)`."""
 
     reactive: ClassVar[Reactive] = Reactive()
+
+
+def skill(plain: Skilled) -> Skilled:
+    """Give `self.reactive` to a class, or to one instance, that has no `Skill` base, and return it."""
+    if not hasattr(plain, "reactive"):
+        try:
+            plain.reactive = Skill.reactive  # type: ignore[attr-defined]
+        except (AttributeError, TypeError):
+            raise UsageError(f"{plain!r:.80} takes no new attribute: pass its class, or derive from Skill") from None
+    return plain
 
 
 class Stop(Exception):
@@ -65,7 +78,9 @@ class ClosedLoop(Skill, metaclass=_RunsWhenCalled):
     detail: dict[str, Any]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        names = [name for name in type(self).__annotations__ if name not in ClosedLoop.__annotations__]
+        own = [kind for kind in reversed(type(self).__mro__) if kind not in ClosedLoop.__mro__]
+        annotated = dict.fromkeys(name for kind in own for name in inspect.get_annotations(kind))
+        names = [name for name in annotated if name not in ClosedLoop.__annotations__]
         self.args = args
         vars(self).update(zip(names, args, strict=False), **kwargs)
 
@@ -109,6 +124,8 @@ class ClosedLoop(Skill, metaclass=_RunsWhenCalled):
             return _reason(self.check(), "check"), False
         except Stop as stop:
             return str(stop) or "stopped", True
+        except (Cancelled, KeyboardInterrupt, RunEndedError, SystemExit):
+            raise
         except self.catches as error:
             if isinstance(error, Escalation) and error.event == EPISODE_ENDED:
                 raise

@@ -13,12 +13,13 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from reflexarc.drivers.errors import UsageError, explain
+from reflexarc.drivers.errors import UsageError, explain, is_users_file
 from reflexarc.drivers.shipping import ship
 from reflexarc.units import messages
 from reflexarc.units.connection import Connection, make_current
 from reflexarc.units.motion import control_for
 from reflexarc.units.outcomes import Cancelled, Escalation, Event
+from reflexarc.units.skills import skill
 
 CANCEL_SIGNAL = signal.SIGUSR1
 _LONGEST_PLAIN_RESULT = 4096
@@ -90,11 +91,20 @@ def _run_program(program: messages.Program, event: Event | None) -> Any:
 
 
 def _call(function: Callable[..., Any], event: Event | None) -> Any:
+    _equip(function)
     result = function(event) if event is not None and _takes_event(function) else function()
     if inspect.iscoroutine(result) or inspect.isgenerator(result):
         result.close()
         raise UsageError("a program is a plain function: this one is async or a generator, so none of it ran")
     return result
+
+
+def _equip(function: Callable[..., Any]) -> None:
+    """A method of the user's finds `self.reactive`, whatever its class derives from."""
+    code = getattr(function, "__code__", None)
+    if inspect.ismethod(function) and code and is_users_file(code.co_filename):
+        owner = function.__self__
+        skill(owner if isinstance(owner, type) else type(owner))
 
 
 def _takes_event(function: Callable[..., Any]) -> bool:

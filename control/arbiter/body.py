@@ -1,49 +1,54 @@
-"""Who has the body, channel by channel. A body without channels is one channel."""
+"""The body, the units that hold it, and their executions. A body without channels is one channel.
+
+A set of channels is a mask, with a bit for each.
+"""
 
 import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from typing import Any
 
-from reflexarc.reflex_engine.tree import Node, Standing, plain_standing
+from reflexarc.reflex_engine.tree import Node, Place, Standing
+
+EVERY_CHANNEL = -1
 
 
 @dataclass(eq=False)
 class Holder:
-    """A unit, as far as the body is concerned. Each of its masks has a bit for each channel."""
+    """A unit, as far as the body is concerned."""
 
     id: int
     name: str
     priority: int = 0
     node: Node | None = None  # the node whose response it is
+    place: Place = ()  # that of the node whose program spawned it, so that the two are equals
     is_model: bool = False
     is_protected: bool = False
-    claims: int = 0
-    kept: int = 0  # what it has driven stays out of reach of lower units until it ends
-    blocks: list[int] = field(default_factory=list)  # the priorities of its `at_priority` blocks
-    routine_priority: int | None = None
-    has_held_back: bool = False  # in its present block
-    is_yielding: bool = False  # to a node under its own
-    has_commanded: bool = False
     uses: list["Use"] = field(default_factory=list)
+    claims: int = 0
+    kept: int = 0  # what it has taken stays out of reach of lower units until it ends
+    blocks: list[int] = field(default_factory=list)  # the priorities of its `at_priority` blocks
+    routine_priority: int = 0
+    yields_to: Node | None = None  # a node under its own that is responding
+    has_commanded: bool = False
 
     @property
     def own_standing(self) -> Standing:
-        return self.node.standing if self.node else plain_standing(self.priority, self.is_protected)
-
-    @property
-    def standing(self) -> Standing:
-        raised = [*self.blocks, *([] if self.routine_priority is None else [self.routine_priority])]
-        return min(self.own_standing, plain_standing(max(raised), self.is_protected)) if raised else self.own_standing
+        return self.node.standing if self.node else Standing(self.is_protected, self.priority, self.place)
 
     @property
     def is_raised(self) -> bool:
-        return self.standing != self.own_standing
+        """Whether a block or a routine has it stand higher than it does by itself."""
+        return self.routine_priority > self.priority or (bool(self.blocks) and max(self.blocks) > self.priority)
 
     @property
-    def in_use(self) -> int:
-        """What even its equals may not take."""
-        channels = self.claims
+    def standing(self) -> Standing:
+        if self.is_raised:
+            return Standing(self.is_protected, max([self.routine_priority, *self.blocks]))
+        return self.own_standing
+
+    @property
+    def driven(self) -> int:
+        channels = 0
         for use in self.uses:
             channels |= use.channels
         return channels
@@ -51,7 +56,11 @@ class Holder:
     @property
     def occupied(self) -> int:
         """What lower units may not take."""
-        return 0 if self.is_yielding else self.kept | self.in_use
+        return 0 if self.yields_to else self.claims | self.kept | self.driven
+
+    def denies(self, equal: "Holder") -> int:
+        """What an equal may not take. The model's claims are open to its units."""
+        return 0 if equal is self else self.driven | (0 if self.is_model else self.claims)
 
 
 @dataclass(eq=False)
@@ -67,94 +76,65 @@ class Use:
     is_granted: bool = False
     is_paused: bool = False
 
+    def begin(self) -> None:
+        self.holder.uses.append(self)
 
-class Verdict(Enum):
-    GRANTED = auto()
-    WAITING = auto()
-    PAUSED = auto()
-    PREEMPTED = auto()
-    IN_CONFLICT = auto()
+    def end(self) -> None:
+        if self in self.holder.uses:
+            self.holder.uses.remove(self)
 
 
 class Body:
-    def __init__(self, all_channels: int, has_channels: bool) -> None:
-        self.all_channels, self.has_channels = all_channels, has_channels
+    def __init__(self, channels: dict[str, int], all_channels: int) -> None:
+        self.channels, self.all_channels = channels, all_channels
         self.holders: dict[int, Holder] = {}
+        self.is_halted = False
         self.is_model_paused = False
+        self._ids = itertools.count(1)
+
+    def add(self, name: str, **attributes: Any) -> Holder:
+        holder = Holder(next(self._ids), name, **attributes)
+        self.holders[holder.id] = holder
+        return holder
 
     def contenders(self) -> list[Holder]:
         """The units that have or want any of the body, the highest first."""
-        holders = [holder for holder in self.holders.values() if holder.uses or holder.claims or holder.kept]
-        return sorted(holders, key=lambda holder: holder.standing)
+        found = [holder for holder in self.holders.values() if holder.uses or holder.claims or holder.kept]
+        return sorted(found, key=lambda holder: holder.standing, reverse=True) if len(found) > 1 else found
 
-    def owners(self) -> dict[int, dict[str, int | str]]:
-        """Who has each channel that is in use, and how."""
-        owners: dict[int, dict[str, int | str]] = {}
-        for holder in reversed(self.contenders()):
-            ways = [(holder.claims, "claimed")]
-            ways += [(use.channels, "holding" if use.is_hold else "driving") for use in holder.uses]
-            for (channels, how), bit in itertools.product(ways, range(self.all_channels.bit_length())):
-                is_open_claim = holder.is_model and how == "claimed" and 1 << bit in owners
-                if channels >> bit & 1 and not is_open_claim:
-                    owners[1 << bit] = {"entry": holder.id, "how": how}
-        return owners
+    def claim(self, claimant: Holder, channels: int) -> Holder | None:
+        """Take all of the channels, or none, and then return who is in the way."""
+        for other in self.contenders():
+            if other.standing > claimant.standing and other.occupied & channels:
+                return other
+            if other.standing == claimant.standing and other.denies(claimant) & channels:
+                return other
+        claimant.claims |= channels
+        return None
 
-    def claim_blockers(self, claimant: Holder, channels: int) -> list[Holder]:
-        return [
-            other
-            for other in self.contenders()
-            if (other.standing < claimant.standing and other.occupied & channels)
-            or (other.standing == claimant.standing and _denied_by_equal(other, claimant) & channels)
-        ]
+    def release(self, holder: Holder, channels: int) -> None:
+        """A channel can be given back. A body without channels stays with the unit that took it over."""
+        if self.channels:
+            holder.claims &= ~channels
+            holder.kept &= ~channels
 
-    def share_out(self) -> Iterator[tuple[Verdict, Use, Holder | None]]:
-        """Give each channel to the highest that wants it. Yields what has changed, and because of whom."""
-        higher: list[Holder] = []
-        for _, tier in itertools.groupby(self.contenders(), key=lambda holder: holder.standing):
-            equals = list(tier)
-            uses = [use for holder in equals for use in holder.uses]
-            for use in sorted(uses, key=lambda use: (not use.channels, not use.is_paused, use.id)):
-                yield from self._place(use, higher, equals)
-            higher += equals
-
-    def _place(
-        self, use: Use, higher: list[Holder], equals: list[Holder]
-    ) -> Iterator[tuple[Verdict, Use, Holder | None]]:
-        holder = use.holder
-        is_held_by_operator = self.is_model_paused and not (holder.node or holder.is_protected)
-        blocker = next((other for other in higher if other.occupied & use.wants), None)
-        if blocker or holder.is_yielding or is_held_by_operator:
-            if use.is_granted:
-                yield self._displace(use, must_pause=is_held_by_operator and not blocker), use, blocker
-            return
-        if use.is_granted and use.channels == use.wants:
-            return
-        rival = next((other for other in equals if _denied_by_equal(other, holder, use) & use.wants), None)
-        if rival and self.has_channels and rival is not holder:
-            holder.uses.remove(use)
-            yield Verdict.IN_CONFLICT, use, rival
-        elif not rival:
-            use.channels, use.is_granted, use.is_paused = use.wants, True, False
-            holder.kept |= use.wants
-            yield Verdict.GRANTED, use, None
+    def enter_block(self, holder: Holder, priority: int) -> None:
+        """A block holds the channels that it comes to use, and a body without channels from its first line."""
+        holder.blocks.append(priority)
+        if not self.channels:
+            holder.kept = self.all_channels
 
     @staticmethod
-    def _displace(use: Use, must_pause: bool) -> Verdict:
-        had_begun = use.channels != 0
-        use.channels, use.is_granted = 0, False
-        if not had_begun:
-            return Verdict.WAITING
-        if use.resumes or must_pause:
-            use.is_paused = True
-            return Verdict.PAUSED
-        use.holder.uses.remove(use)
-        return Verdict.PREEMPTED
+    def leave_block(holder: Holder) -> None:
+        del holder.blocks[-1:]
 
-
-def _denied_by_equal(other: Holder, holder: Holder, use: Use | None = None) -> int:
-    """The channels that `other` keeps from an equal. The model's claims are open to its units."""
-    channels = 0 if other is holder or other.is_model else other.claims
-    for running in other.uses:
-        shares = other is holder and (use is None or running is use or running.is_hold or use.is_hold)
-        channels |= 0 if shares else running.channels
-    return channels
+    def owners(self) -> dict[str, dict[str, object] | None]:
+        """Who has each channel, and how."""
+        units = sorted(self.contenders(), key=lambda holder: (holder.standing, not holder.is_model), reverse=True)
+        ways = [(use.channels, holder, "driving") for holder in units for use in holder.uses if not use.is_hold]
+        ways += [(use.channels, holder, "holding") for holder in units for use in holder.uses if use.is_hold]
+        ways += [(holder.claims, holder, "claimed") for holder in units]
+        return {
+            name: next(({"entry": holder.id, "how": how} for channels, holder, how in ways if channels & bit), None)
+            for name, bit in self.channels.items()
+        }

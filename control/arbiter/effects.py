@@ -56,6 +56,13 @@ class Arm:
 
 
 @dataclass(frozen=True)
+class Act:
+    """A stop node has answered an event and ended an execution: call the driver's action, if it names one."""
+
+    node: Node
+
+
+@dataclass(frozen=True)
 class Grant:
     use: Use
 
@@ -89,4 +96,4 @@ class Settled:
     is_answered: bool
 
 
-Effect = Start | Cancel | Probe | Moved | Removed | Arm | Grant | Suspend | Cut | Tell | Settled
+Effect = Start | Cancel | Probe | Moved | Removed | Arm | Act | Grant | Suspend | Cut | Tell | Settled

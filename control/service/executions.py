@@ -14,6 +14,7 @@ from reflexarc.control.service.functions import Function
 from reflexarc.control.service.units import Unit
 from reflexarc.drivers import frames
 from reflexarc.drivers.errors import UsageError
+from reflexarc.drivers.routines import REFUSED
 from reflexarc.drivers.safety import describe_refusal
 from reflexarc.reflex_engine.parcel import Parcel
 from reflexarc.reflex_engine.plan import MAX_EXECUTIONS, MAX_RESPONSES, Source
@@ -64,7 +65,7 @@ class Executions:
         return bool(self._unconfirmed_cuts)
 
     def check_room(self) -> None:
-        if len(self.by_serial) - len(self._run.arbiter.tree.responses) >= MAX_UNITS_EXECUTIONS:
+        if len(self.by_serial) - len(self._run.arbiter.tree.controllers) >= MAX_UNITS_EXECUTIONS:
             raise UsageError(f"the run is at its limit of {MAX_UNITS_EXECUTIONS} executions at once")
 
     def check_body(self) -> None:
@@ -118,7 +119,7 @@ class Executions:
         wants = wants if run.layout.channels else run.layout.all_channels
         resumes = run.layout.profile.pauses if resume is None else resume
         execution.unit, execution.use = unit, Use(execution.serial, unit.holder, wants, is_hold, resumes)
-        run.arbiter.begin(execution.use)
+        execution.use.begin()
         self.write(execution, node=run.nodes.row_of(unit.holder.node), is_armed=False, may_take=0)
         if wants:
             self.write(execution, wants=wants)
@@ -167,7 +168,7 @@ class Executions:
             self._unconfirmed_cuts.add(execution)
             self.write(execution, is_cut=True, is_armed=False)
             if execution.use:
-                self._run.arbiter.finish(execution.use)
+                execution.use.end()
 
     def cut_those_of(self, unit: Unit) -> None:
         for use in list(unit.holder.uses):
@@ -182,17 +183,21 @@ class Executions:
 
     def on_routine_end(self, answer: frames.Answer) -> None:
         execution = self.by_serial.get(answer.ticket)
-        if execution and execution.routine:
+        if not (execution and execution.routine):
+            return
+        (device, order), event = execution.routine, FINISHED
+        if not answer.error:
             execution.returned = answer.value
-            trouble = f"the routine {execution.routine[1].name!r} failed: {answer.error}"
-            self.cut(
-                execution, self._run.devices.fault_event(execution.routine[0], trouble) if answer.error else FINISHED
-            )
+        elif answer.value == REFUSED:
+            event = Event(outcomes.COMMAND_REFUSED, {"reason": f"in the routine {order.name!r}, {answer.error}"})
+        else:
+            event = self._run.devices.fault_event(device, f"the routine {order.name!r} failed: {answer.error}")
+        self.cut(execution, event)
 
     def on_routine_priority(self, device: int, priority: int | None) -> None:
         for execution in self.by_serial.values():
             if execution.routine and execution.routine[0] == device and execution.use and execution.use.is_granted:
-                execution.use.holder.routine_priority = priority
+                execution.use.holder.routine_priority = priority or 0
 
     def raise_notice(self, event: Event) -> None:
         """A device's event. If nobody answers it, it is kept in the reports of those who had the body."""
@@ -242,10 +247,10 @@ class Executions:
         self.discard(execution)
         self._resume_devices(execution)
         if use := execution.use:
-            self._run.arbiter.finish(use)
+            use.end()
             use.holder.has_commanded |= heard.steps > 0
             if execution.routine:
-                use.holder.routine_priority = None
+                use.holder.routine_priority = 0
                 self._run.devices.links[execution.routine[0]].tell(frames.DropRoutine(execution.serial))
         progress: dict[str, Any] = {"steps": heard.steps, "seconds": heard.seconds, "lost_receipts": heard.lost}
         progress |= {"interrupted_by": execution.interrupted_by, "notices": execution.notices}

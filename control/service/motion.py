@@ -242,7 +242,7 @@ class Motion:
         )
 
     def release(self, call: Call, unit: Unit, request: messages.Release) -> None:
-        self._run.arbiter.release(unit.holder, request.channels)
+        self._run.arbiter.body.release(unit.holder, request.channels)
         for (holder, channel), (execution, _) in self._holds.items():
             if holder is unit and channel & request.channels:
                 self._executions.cut(execution, FINISHED)
@@ -251,14 +251,13 @@ class Motion:
 
     def get_channels(self, call: Call, _unit: Unit, _request: messages.GetChannels) -> None:
         self._run.settle()
-        owners = self._run.arbiter.body.owners()
-        call.reply({name: owners.get(bit) for name, bit in self._run.layout.channels.items()})
+        call.reply(self._run.arbiter.body.owners())
 
     def at_priority(self, call: Call, unit: Unit, request: messages.AtPriority) -> None:
         if request.priority is None:
-            self._run.arbiter.leave_block(unit.holder)
+            self._run.arbiter.body.leave_block(unit.holder)
         else:
-            self._run.arbiter.enter_block(unit.holder, request.priority)
+            self._run.arbiter.body.enter_block(unit.holder, request.priority)
         call.reply()
 
     def pause_model(self, call: Call, _operator: Unit, request: messages.PauseModel) -> None:

@@ -46,7 +46,6 @@ class Nodes:
         self._rows = Rows()
         self._planted: dict[int, _Planted] = {}  # by the node's serial
         self._probes = itertools.count(1)
-        self._unjudged: set[Node] = set()
         self._listings: list[tuple[Call, messages.ListReflexes]] = []
         self._count = 0  # of those with a condition
 
@@ -101,7 +100,7 @@ class Nodes:
             run.plan.fill("nodes", planted.row, serial=node.serial)
             self._count_rows(+1)
         planted.condition.on_fault = lambda function: self._on_fault(planted, function)
-        device, action = run.layout.find("actions", request.action) if request.action else (0, "")
+        device, action = self._action_of(planted)
         run.plan.set("functions", planted.condition.row, node=planted.row)
         self._write(
             planted,
@@ -109,13 +108,19 @@ class Nodes:
             function=planted.condition.row,
             stops=request.stops,
             action_device=device,
-            action=run.layout.devices[device].profile.actions.index(action) + 1 if action else 0,
+            action=action,
             is_response=bool(planted.control),
             every=0 if request.stops else request.every,  # a guard judges every command
             for_seconds=request.for_seconds,
             is_true=False,
         )
-        self.probe(node)
+
+    def _action_of(self, planted: _Planted) -> tuple[int, int]:
+        """The device, and the number by which its commands name the action, which is 0 for none."""
+        if not planted.request.action:
+            return 0, 0
+        device, name = self._run.layout.find("actions", planted.request.action)
+        return device, self._run.layout.devices[device].profile.actions.index(name) + 1
 
     def _write(self, planted: _Planted, **fields: float) -> None:
         self._run.plan.set("nodes", planted.row, **fields)
@@ -132,7 +137,6 @@ class Nodes:
             self._set_response(planted, None)
         for function in (*filter(None, [planted.condition]), *planted.control):
             run.functions.forget(function)
-        self._unjudged.discard(planted.node)
         if planted.row and not keeps_row:
             run.plan.fill("nodes", planted.row)
             self._rows.give_back(planted.row)
@@ -145,24 +149,20 @@ class Nodes:
 
     def list_some(self, call: Call, unit: Unit, request: messages.ListReflexes) -> None:
         """It waits a moment for the nodes that have just been set to be judged."""
-        if request.under is not None:
-            self._run.arbiter.tree.find(request.under)
+        self._run.arbiter.tree.find(request.under)
         call.wait_on_run(unit.id)
         call.timer = self._run.reactor.timers.after(_LISTING_PATIENCE_SECONDS, lambda: self._list(call, request))
         self._listings.append((call, request))
 
-    def answer_listings(self) -> bool:
-        if not self._listings or any(all(above.holds for above in node.ancestors()) for node in self._unjudged):
-            return False
-        while self._listings:
+    def answer_listings(self) -> None:
+        while self._listings and not self._run.arbiter.turns.undecided:
             self._list(*self._listings.pop())
-        return True
 
     def _list(self, call: Call, request: messages.ListReflexes) -> None:
         tree = self._run.arbiter.tree
         parent = tree.root if request.under is None else tree.nodes.get(request.under)
         children = parent.children.values() if parent else ()
-        page = heapq.nsmallest(request.start + PAGE_LENGTH, children, key=lambda node: node.place)[request.start :]
+        page = heapq.nlargest(request.start + PAGE_LENGTH, children, key=lambda node: node.place)[request.start :]
         call.reply([self._described(self._planted[node.serial]) for node in page])
 
     def _described(self, planted: _Planted) -> dict[str, Any]:
@@ -172,7 +172,7 @@ class Nodes:
         described = {
             "name": node.name,
             "holds": node.holds,
-            "running": self._run.arbiter.is_responding(node),
+            "running": node in self._run.arbiter.turns.responding,
             "starts": node.starts,
             "last": node.last,
             "does": node.reflex.does.value,
@@ -187,7 +187,6 @@ class Nodes:
     def probe(self, node: Node) -> None:
         if (planted := self._planted.get(node.serial)) and planted.row:
             planted.probe = next(self._probes)
-            self._unjudged.add(node)
             self._write(planted, probe=planted.probe)
 
     def remove(self, node: Node) -> None:
@@ -206,6 +205,12 @@ class Nodes:
         execution = planted.execution or self._create_response(planted)
         execution.may_take = may_take
         self._run.executions.write(execution, may_take=may_take, precedence=2 + rank)
+
+    def act(self, node: Node) -> None:
+        """The action goes with the next command, which is the one that makes the device safe."""
+        device, action = self._action_of(self._planted[node.serial])
+        if action:
+            self._run.plan.set("devices", device, action=action)
 
     def start(self, effect: effects.Start) -> None:
         run, planted = self._run, self._planted[effect.node.serial]
@@ -255,12 +260,31 @@ class Nodes:
     # What the cycle reports.
 
     def on_edge(self, report: Heard) -> None:
-        if (planted := self._planted.get(report.subject)) and planted.row:
-            self._run.arbiter.note_edge(planted.node, bool(report.code))
+        planted = self._planted.get(report.subject)
+        if not (planted and planted.row):
+            return
+        node, holds = planted.node, bool(report.code)
+        if node.children and any(above.reflex.takes_turns for above in node.lineage()):
+            self._await_slow_children(node) if holds else self._stop_awaiting_children(node)
+        self._run.arbiter.note_edge(node, holds)
+
+    def _await_slow_children(self, node: Node) -> None:
+        """An interpreted condition answers a cycle or more after its parent's, and must still go before it."""
+        for child in node.children.values():
+            condition = self._planted[child.serial].condition
+            if condition and not condition.is_compiled:
+                self._run.arbiter.judge_again(child)
+
+    def _stop_awaiting_children(self, node: Node) -> None:
+        """A condition that held too briefly for them to answer still has its turn."""
+        arbiter = self._run.arbiter
+        if awaited := [child for child in arbiter.turns.undecided if child.parent is node]:
+            for child in awaited:
+                arbiter.note_judged(child)
+            self._run.settle()
 
     def on_judged(self, report: Heard) -> None:
         if (planted := self._planted.get(report.subject)) and planted.probe == report.code:
-            self._unjudged.discard(planted.node)
             self._run.arbiter.note_judged(planted.node)
 
     def stopped_by(self, serial: int) -> Event:
@@ -289,4 +313,4 @@ class Nodes:
         for planted in self._planted.values():
             if planted.row:
                 self._run.arbiter.note_edge(planted.node, False)
-                self.probe(planted.node)
+                self._run.arbiter.judge_again(planted.node)

@@ -14,6 +14,7 @@ from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.kernel import describe_exit
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.parcel import Parcel
+from reflexarc.reflex_engine.tree import Standing
 from reflexarc.units import messages
 from reflexarc.units.connection import new_key
 from reflexarc.units.unit_process import CANCEL_SIGNAL
@@ -21,7 +22,7 @@ from reflexarc.units.unit_process import CANCEL_SIGNAL
 if TYPE_CHECKING:
     from reflexarc.control.service.service import Service
 
-MAX_UNITS = 256  # spawned; the tree's own units are never refused
+MAX_UNITS = 256  # with the model's program; the tree's own units are never refused
 MAX_UNREAD_MESSAGES = 10_000
 KEPT_UNITS = 1_000  # of those that have ended, both spawned and the tree's
 KEPT_NOTICES = 100
@@ -106,8 +107,10 @@ class Units:
             raise Refusal(run.closing_event)
         if sum(not unit.holder.node for unit in self.running.values()) >= MAX_UNITS:
             raise UsageError(f"the run is at its limit of {MAX_UNITS} units at once")
-        priority = starter.holder.priority if request.priority is None else request.priority
-        holder = run.arbiter.add_unit(request.name, priority=priority, is_protected=starter.holder.is_protected)
+        standing = starter.holder.own_standing
+        if request.priority not in (None, standing.priority):
+            standing = Standing(standing.is_protected, request.priority or 0)
+        holder = run.arbiter.body.add(request.name, **standing._asdict())
         if conflict := run.arbiter.claim(holder, request.claims):
             run.arbiter.end_unit(holder, {})
             raise Refusal(conflict)
@@ -120,13 +123,13 @@ class Units:
 
     def run_program(self, call: Call, _operator: Unit, request: messages.RunProgram) -> None:
         is_model = not request.is_protected
-        unit = self.add(self._run.arbiter.add_unit(request.name, is_model=is_model, is_protected=request.is_protected))
+        unit = self.add(self._run.arbiter.body.add(request.name, is_model=is_model, is_protected=request.is_protected))
         unit.kind, self._model = ("program", unit) if is_model else ("setup", self._model)
         self.launch(unit, request.program)
         call.reply(unit.id)
 
     def enrol(self, call: Call, _operator: Unit, request: messages.Enrol) -> None:
-        unit = self._model = self.add(self._run.arbiter.add_unit(request.name, is_model=True))
+        unit = self._model = self.add(self._run.arbiter.body.add(request.name, is_model=True))
         unit.key, unit.pid = new_key(), request.pid
         self.by_key[unit.key] = unit
         self._run.turnstile.occupy(unit.id)
