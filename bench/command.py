@@ -1,20 +1,62 @@
 """`reflexarc bench`."""
 
+import math
+import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-PARTS = ("judging", "latency", "load", "reactions", "servo_bus")
+from reflexarc.control.options import ROBOT_HELP, BudgetOption, DriverArguments, driver_arguments
+from reflexarc.drivers.errors import UsageError
+
+PARTS = ("judging", "latency", "load", "reactions", "tracing", "servo_bus", "mujoco_steps")
+_SECONDS = 5.0
 
 
 def bench(
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A program.", show_default=False)] = None,
+    robot: Annotated[str | None, typer.Option("--robot", "-r", metavar="R", help=ROBOT_HELP)] = None,
+    arg: DriverArguments = None,
+    hz: Annotated[float | None, typer.Option(help="The rate to judge against, if not the device's own.")] = None,
+    seconds: Annotated[float | None, typer.Option(help=f"How long to sample.  [default: {_SECONDS:g}]")] = None,
+    reactive_budget_ms: BudgetOption = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw the costs beside the budget.")] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="PART", help=f"One of: {', '.join(PARTS)}.")] = None,
     quick: Annotated[
         bool, typer.Option("--quick", help="A tenth of the samples: it shows that the bench works.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
-    """Measure reflexarc on this computer, beside its peers. Exits with 1 if a target is missed."""
-    from reflexarc.bench.suite import run_suite
+    """Find whether a program's tree holds its rate on this computer, moving nothing.
 
-    raise typer.Exit(run_suite(only or list(PARTS), PARTS, 0.1 if quick else 1.0, as_json))
+    Without FILE, measure reflexarc itself, beside its peers. Exits with 1 if it does not fit, or a target is missed.
+    """
+    effort = 0.1 if quick else 1.0
+    if file is None:
+        if any(option is not None for option in (robot, arg, hz, seconds, reactive_budget_ms, plot)):
+            raise UsageError("name the program to bench: reflexarc bench FILE --robot R")
+        from reflexarc.bench.suite import run_suite
+
+        raise typer.Exit(run_suite(only or list(PARTS), PARTS, effort, as_json))
+
+    if not robot:
+        raise UsageError(f"name the robot to bench {file} on, with --robot")
+    if only:
+        raise UsageError("--only chooses a part of reflexarc's own bench, which takes no FILE")
+    for name, number in (("--hz", hz), ("--seconds", seconds)):
+        if number is not None and not 0 < number < math.inf:
+            raise UsageError(f"{name} is a number above 0, not {number:g}")
+    from reflexarc.bench.fit import judge
+    from reflexarc.bench.fit_report import check_plot, plot_fit, print_fit
+    from reflexarc.bench.rehearsal import rehearse
+
+    if plot:
+        check_plot(plot)
+    if sys.stderr.isatty():
+        print("Rehearsing with every branch open. Nothing will move.\n", file=sys.stderr)
+    fit = judge(rehearse(file, robot, driver_arguments(arg), seconds or effort * _SECONDS, reactive_budget_ms), hz)
+    print_fit(fit, as_json)
+    if plot:
+        plot_fit(fit, plot)
+    raise typer.Exit(0 if fit.fits else 1)
