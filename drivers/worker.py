@@ -339,6 +339,7 @@ class Worker:
             self._tell(event)
             if event.name == EPISODE_ENDED:  # so that no command that was meant for it reaches the next
                 self._trip() if self.profile.step_seconds else self._go_safe()
+                self._mailbox.has_changed = True  # the run must hear of the trip before its next command
 
     # Senses.
 

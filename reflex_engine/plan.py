@@ -78,6 +78,7 @@ class Function(Record):
     asked_probe: int
     elapsed: float
     dt: float
+    cost_ns: int  # of its latest call
     overruns: int
     was_cut: bool
     has_faulted: bool
@@ -385,7 +386,7 @@ class Plan(Record):
     executions: Annotated[list[Execution], MAX_EXECUTIONS + 1]
     functions: Annotated[list[Function], MAX_FUNCTIONS + 1]
     nodes: Annotated[list[Node], MAX_NODES + 1]
-    costs: Annotated[list[int], MAX_FUNCTIONS + 1]  # of each function's latest call, in nanoseconds
+    costs: Annotated[list[int], MAX_FUNCTIONS + 1]  # gathered here to be reported
     order: Annotated[list[int], MAX_NODES + 1]
     agendas: Annotated[list[Agenda], len(Phase)]
     incoming: StateFrame

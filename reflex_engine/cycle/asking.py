@@ -89,7 +89,7 @@ def take_answers(plan: Plan) -> bool:
         if function.is_asked and function.serial == question.serial:  # it may have been dropped meanwhile
             function.is_asked = False
             if index < exchange.reached:
-                plan.costs[plan.asked[index]] = question.processor_ns
+                function.cost_ns = question.processor_ns
                 _take_answer(plan, function, question)
             if index >= exchange.reached or not is_answer(question.outcome):
                 plan.is_behind = True

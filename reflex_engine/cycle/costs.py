@@ -19,4 +19,4 @@ def measure_some(plan: Plan) -> None:
             for _ in range(_CALLS):
                 call_shape(function.address, slot(plan, 0), function.block)
             clock_ns = began_ns - before_ns
-            plan.costs[plan.measured] = max(1, (wall_ns(plan) - began_ns - clock_ns) // _CALLS)
+            function.cost_ns = max(1, (wall_ns(plan) - began_ns - clock_ns) // _CALLS)

@@ -12,20 +12,30 @@ from reflexarc.reflex_engine.layout import DT, TIME, Outcome
 from reflexarc.reflex_engine.plan import Execution, Phase, Plan, Source
 from reflexarc.reflex_engine.reports import Ending, News
 
+_WAITS, _RESPONSES, _OTHERS = range(3)
+
 
 @native
 def advance_executions(plan: Plan) -> None:
     """Responses go first, because those that start by themselves displace the rest at once."""
     taken = 0
-    for responses in (True, False):
+    for group in (_WAITS, _RESPONSES, _OTHERS):
         for row in range(1, plan.execution_count):
             execution = plan.executions[row]
-            if execution.source != Source.FREE and not execution.has_ended and (execution.may_take != 0) == responses:
-                _advance(plan, execution, 0 if responses else taken)
-                if responses and execution.is_active:
+            if execution.source != Source.FREE and not execution.has_ended and _group_of(plan, execution) == group:
+                _advance(plan, execution, taken if group == _OTHERS else 0)
+                if group == _RESPONSES and execution.is_active:
                     taken |= execution.wants
     if taken:
         _rank_responses(plan)
+
+
+@native
+def _group_of(plan: Plan, execution: Execution) -> int:
+    """In stepped time the waits go first of all: a unit that wakes may change what the others decide on."""
+    if plan.is_stepped and execution.source == Source.NOTHING:
+        return _WAITS
+    return _RESPONSES if execution.may_take else _OTHERS
 
 
 @native
@@ -53,6 +63,10 @@ def _advance(plan: Plan, execution: Execution, taken: int) -> None:
             execution.row_count = execution.ticks = execution.decisions = execution.output = 0
             execution.has_decision = execution.is_unsent = execution.has_until_answer = False
         return
+    is_given = execution.source == Source.FIXED or execution.source == Source.STREAM
+    if (plan.is_stepped or plan.is_faithful) and execution.is_unsent and is_given:
+        execution.is_unsent, execution.ticks = False, execution.ticks - 1  # its unit may have changed it since
+        execution.decisions = min(execution.decisions, execution.ticks)
     if execution.is_unsent and plan.clock_ns - execution.decided_ns < plan.patience_ns:
         return
     if execution.pace & plan.fresh or not execution.pace or not execution.ticks:
@@ -117,7 +131,7 @@ def _arrival(plan: Plan, execution: Execution) -> int:
         return int(execution.ends_with_node != 0 and not plan.nodes[execution.node].holds)
     until = plan.functions[execution.until]
     is_known = execution.has_until_answer != 0 and not until.is_unread
-    if is_known and not reads_have_changed(plan, until):
+    if is_known and not (plan.is_rehearsal or reads_have_changed(plan, until)):
         return until.result
     outcome = _call(plan, execution, execution.until)
     execution.has_until_answer |= is_answer(outcome)
@@ -148,6 +162,9 @@ def _call(plan: Plan, execution: Execution, row: int) -> int:
 def _decide(plan: Plan, execution: Execution) -> bool:
     """Whether there is a command at `execution.decided`."""
     if execution.source == Source.CONTROLLER:
+        if plan.is_stepped and plan.acknowledged != plan.reported:  # it decides once a step, when all else has
+            plan.is_incomplete = True
+            return False
         if is_answer(_call(plan, execution, execution.controller)):
             output = plan.functions[execution.controller].output
             copy_slots(slot(plan, execution.decided), slot(plan, output), plan.output_slots)

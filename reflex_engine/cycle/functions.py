@@ -98,7 +98,7 @@ def _run_compiled(plan: Plan, row: int) -> int:
     else:
         outcome = _run_timed(plan, function)
     if is_measured:
-        plan.costs[row] = wall_ns(plan) - began_ns
+        function.cost_ns = wall_ns(plan) - began_ns
     if function.output and outcome == Outcome.TRUE:
         copy_slots(slot(plan, function.output), slot(plan, plan.output), plan.output_slots)
     return outcome

@@ -259,6 +259,8 @@ def _keep_house(plan: Plan) -> None:
         measure_some(plan)
     if plan.wants_costs:
         plan.wants_costs = False
+        for row in range(plan.measured_functions):
+            plan.costs[row] = plan.functions[row].cost_ns
         attach(plan, report(plan, News.COSTS.value, 0, 0), address_of(plan.costs), plan.measured_functions)
     if is_recording_due(plan):
         send_recording(plan)
