@@ -136,6 +136,8 @@ class Turns:
         for node in in_order(self._wanting):
             if not self.has_turn(node, now) or self._is_too_early(node):
                 continue
+            if not all(above.holds for above in node.lineage()):  # its branch has just been moved under a quiet node
+                continue
             if node.reflex.does is Does.TELL:
                 self._wanting.remove(node)
                 self._told.add(node)

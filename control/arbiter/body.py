@@ -33,7 +33,7 @@ class Holder:
 
     @property
     def own_standing(self) -> Standing:
-        return self.node.standing if self.node else Standing(self.is_protected, self.priority, self.place)
+        return Standing(self.is_protected, self.priority, self.node.place if self.node else self.place)
 
     @property
     def is_raised(self) -> bool:

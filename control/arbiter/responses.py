@@ -41,9 +41,11 @@ class Responses:
                 self._effects.append(Cancel(response.holder))
 
     def make_parents_yield(self) -> None:
+        """Also to a child that has been dropped, until its program has ended."""
+        leaving = [node for node, response in self.by_node.items() if response.is_outdated]
         for node, response in self.by_node.items():
-            below = (other for other in self.by_node if yields_to(node, other))
-            response.holder.yields_to = next(below, None) if node.children or response.holder.yields_to else None
+            candidates = self.by_node if node.children else leaving
+            response.holder.yields_to = next((other for other in candidates if yields_to(node, other)), None)
 
     def conclude(self, now: float) -> None:
         """Close the responses that have ended, once their nodes have been judged again."""

@@ -187,6 +187,9 @@ class Senses:
         run.engine.tell_interpreters(self.order)
         run.engine.reactive.post(self.order)
         run.functions.translate_again(lambda part: part.reads.senses or part.reads.everything)
+        for function in run.functions.by_serial.values():
+            if function.part.reads.senses:  # no state says that a sense has gone, and a guard must not outlive it
+                run.plan.set("functions", function.row, judged_version=0)
 
     def definitions(self) -> list[frames.DefineSense]:
         """For a worker that has been replaced."""

@@ -90,6 +90,7 @@ class Units:
                 return False
             assert process.ready
             unit.process, unit.key, self.by_key[process.key] = process, process.key, unit
+            unit.pid = process.forked.pid or None
             process.on_exit = lambda code: self._on_exit(unit, code)
             process.ready.reply(assignment)
             self._run.turnstile.occupy(unit.id)

@@ -31,12 +31,11 @@ reflexes = st.fixed_dictionaries(
 )
 
 
-def above(node):
-    return list(node.lineage())[1:]
-
-
 def gives_way(parent, child):
-    return parent in above(child) and (child.reflex.is_protected or not parent.reflex.is_protected)
+    """A dropped node whose program has yet to end stays where it was, even if the nodes above it move."""
+    is_dropped = child not in child.parent.children.values()
+    is_below = child.is_under(parent) if is_dropped else parent in list(child.lineage())[1:]
+    return is_below and (child.reflex.is_protected or not parent.reflex.is_protected)
 
 
 def level(holder):
@@ -63,6 +62,7 @@ class History(RuleBasedStateMachine):
         self.taken = Counter()  # the channels that each unit has taken over
         self.arms, self.responding, self.reports = {}, {}, {}
         self.outdated, self.has_told, self.admitted = set(), set(), set()
+        self.known = set()  # they have told the model since they came to hold; `has_told` is of the present turn
         self.held_back_by, self.open_events, self.told_events = set(), set(), Counter()
         for number, (name, (reflex, parent, holds)) in enumerate(zip(NAMES, tree, strict=True)):
             self.truth[name] = holds
@@ -81,6 +81,7 @@ class History(RuleBasedStateMachine):
 
     def forget(self, node):
         self.has_told.discard(node)
+        self.known.discard(node)
         self.admitted.discard(node)
         self.arms.pop(node, None)
         if node in self.responding:
@@ -94,6 +95,7 @@ class History(RuleBasedStateMachine):
             holds = node.parent.holds and (self.truth[node.name] or node.is_broken)
             if holds != node.holds:
                 self.has_told.discard(node)
+                self.known.discard(node)
                 self.arbiter.note_edge(node, holds)
             if node in self.probes and node.parent.holds:
                 self.probes.remove(node)
@@ -177,6 +179,7 @@ class History(RuleBasedStateMachine):
             assert node not in self.has_told, "a node told the model twice in one turn"
             self.check_has_turn(node)
             self.has_told.add(node)
+            self.known.add(node)
 
     def check_has_turn(self, node):
         assert all(other.holds for other in node.lineage())
@@ -186,7 +189,7 @@ class History(RuleBasedStateMachine):
             assert not (is_sibling and other.place > node.place), "a later sibling went first"
 
     def check_failure_is_passed_on_or_told(self, node):
-        others = {*self.responding, *self.has_told} - {node}
+        others = {*self.responding, *self.known} - {node}
         is_passed_on = any(node.parent is other or other.is_under(node.parent) for other in others)
         assert is_passed_on or node in self.admitted or node not in self.tree
 
@@ -361,10 +364,9 @@ class History(RuleBasedStateMachine):
         if self.arbiter.is_halted or any(node in self.tree and node.parent.holds for node in self.probes):
             return
         for node in self.tree.nodes.values():
-            if node.holds and node.reflex.takes_turns and node not in {*self.responding, *self.has_told}:
-                is_waiting = any(
-                    other.is_under(node.parent) or other is node.parent for other in self.responding
-                )  # fmt: skip
+            holds = all(other.holds for other in node.lineage())
+            if holds and node.reflex.takes_turns and node not in {*self.responding, *self.known}:
+                is_waiting = any(other.is_under(node.parent) or other is node.parent for other in self.responding)
                 is_resting = self.now < self.arbiter.wake_at < math.inf
                 assert is_waiting or (node.reflex.does in ACTING and (is_resting or self.held_back_by)), node
 
@@ -385,7 +387,7 @@ class History(RuleBasedStateMachine):
 
 TestHistory = History.TestCase
 TestHistory.settings = settings(
-    max_examples=120,
+    max_examples=400,
     stateful_step_count=50,
     derandomize=True,
     deadline=None,
