@@ -52,7 +52,7 @@ class Viewer(App[None]):
         self._opened_at = time.monotonic()
         self._stopping: threading.Thread | None = None
         self._status_bar = Static(id="status", markup=False)
-        self._news = RichLog(id="news", max_lines=KEPT_LINES, min_width=20, wrap=True)
+        self._news = RichLog(id="news", max_lines=KEPT_LINES, min_width=0, wrap=True)
         self._news.border_title = "events and output"
         self._panels = {
             name: Panel(name, draw)
@@ -93,7 +93,7 @@ class Viewer(App[None]):
         for _ in range(min(_LINES_AT_A_TIME, len(self.feed.unshown))):
             line = self.feed.unshown.popleft()
             text = Text(line.text, panels.AMBER if line.is_event else "")
-            self._news.write(text, scroll_end=not self._news.has_focus)
+            self._news.write(text, width=max(20, self.size.width - 3), scroll_end=not self._news.has_focus)
         status, severity = self._status(snapshot)
         if status != self.status:
             self.status = status

@@ -63,8 +63,8 @@ def _scenery(width: int, height: int) -> Cells:
     turns = np.exp(1j * np.linspace(0, math.tau, 40))
     canvas.plot(complex(*rover.MUD) + np.outer(np.linspace(0, rover.MUD_RADIUS, 8), turns), _BROWN)
     if min(width / 3, height) >= 10:
-        canvas.write(complex(*rover.DOCK) - 0.5j, "dock", GREEN)
-        canvas.write(complex(*rover.MUD) - 1.0, "mud", _BROWN)
+        canvas.write(complex(*rover.DOCK) - 0.8j, "dock", GREEN)
+        canvas.write(complex(*rover.MUD) + 1.0 + 0.3j, "mud", _BROWN)
         canvas.write(rover.LEDGE_X + 0.65, "ledge", RED)
     return canvas.cells
 
