@@ -124,7 +124,8 @@ class Viewer(App[None]):
         if not snapshot:
             return "connecting", ""
         overview = snapshot.overview
-        heading = f"{', '.join(device['name'] for device in overview['devices']):.30}  {overview['time']:.1f} s  "
+        robot = panels.shortened(", ".join(device["name"] for device in overview["devices"]), 21)
+        heading = f"{robot}  {overview['time']:.1f} s  "
         if overview["is_halted"]:
             return heading + "EMERGENCY STOP: nothing moves until it is reset", "alarm"
         if down := next((device for device in overview["devices"] if not device["is_online"]), None):

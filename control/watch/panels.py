@@ -29,6 +29,12 @@ def cell(text: object, width: int, style: str = "", is_right: bool = False) -> T
     return shown
 
 
+def shortened(name: str, most: int) -> str:
+    """Without its middle, since its end is often what tells it from the next."""
+    kept = max(1, (most - 1) // 2)
+    return name if len(name) <= most else f"{name[: most - 1 - kept]}…{name[-kept:]}"
+
+
 def tree_lines(snapshot: Snapshot, width: int, _height: int) -> Iterator[Text]:
     nodes = snapshot.overview["nodes"]
     for node in nodes:
@@ -126,12 +132,12 @@ def signal_lines(snapshot: Snapshot, width: int, _height: int) -> Iterator[Text]
     series = list(itertools.islice(_series(snapshot, max(1, width - 20)), _MOST_PLOTS))
     name_width = min(width // 3, max((cell_len(name) for name, *_ in series), default=0)) + 1
     for name, latest, plot in series:
-        plot_width = width - name_width - 11
+        label, plot_width = cell(shortened(name, name_width - 1), name_width), width - name_width - 11
         if not plot:
-            yield cell(name, name_width) + cell(latest, width - name_width, GREY, is_right=True)
+            yield label + cell(latest, width - name_width, GREY, is_right=True)
         else:
             recent = cell(plot[-plot_width:], plot_width, BLUE, is_right=True)
-            yield Text.assemble(cell(name, name_width), recent, cell(latest, 11, is_right=True))
+            yield Text.assemble(label, recent, cell(latest, 11, is_right=True))
 
 
 def _series(snapshot: Snapshot, length: int) -> Iterator[tuple[str, str, str]]:
