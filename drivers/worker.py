@@ -219,7 +219,7 @@ class Worker:
             getattr(self._driver, self.profile.actions[action - 1])()
         receipts.received, receipts.lost = number, receipts.lost + ahead - 1
         self._last_write, self._watchdog_due = now, now + self._watchdog
-        if self._routines.owner:
+        if self._routines.owner and not refusal:
             self._routines.carried_out(owners)
         return self._ask_for_read() if stepped else None
 

@@ -42,7 +42,6 @@ class Connection:
         self.folder, self.key, self.arbiter_pid = folder, key, arbiter_pid
         self.unit = 0
         self.restarts = False  # whether calls that end in PREEMPTED are made again
-        self.prepared: set[object] = set()  # the code of the functions that `prepare` has been given
         self._arbiter = os.pidfd_open(arbiter_pid)
         self._context = zmq.Context()
         self._local = threading.local()

@@ -28,7 +28,6 @@ class Control(msgspec.Struct, array_like=True):
     parcel: Parcel
     max_seconds: float | None = None
     resume: bool | None = None
-    is_prepared: bool = False
 
 
 # Executions. A `command` has the form of a controller's output.

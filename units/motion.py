@@ -2,7 +2,6 @@
 
 import contextlib
 import dis
-import inspect
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType
@@ -104,7 +103,6 @@ def prepare(fn: Condition | Controller) -> None:
             run.request(messages.Prepare(pack(run.layout, "the function", ("condition", fn))))
         except UsageError as error:
             raise error from None
-    run.prepared.add(_code_of(fn))
 
 
 class Stream:
@@ -156,15 +154,11 @@ def control_for(
         functions.append(("condition", until))
     parcel = pack(run.layout, "the controller", *functions)
     limit = arguments.optional_seconds("max_seconds", max_seconds)
-    return messages.Control(parcel, limit, None if resume is None else bool(resume), _code_of(fn) in run.prepared)
-
-
-def _code_of(function: Any) -> object:
-    return getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", type(function))
+    return messages.Control(parcel, limit, None if resume is None else bool(resume))
 
 
 def _returns_a_dict(function: Any) -> bool:
-    code = _code_of(function)
+    code = getattr(getattr(function, "func", function), "__code__", None)
     steps = [step.opname for step in dis.get_instructions(code)] if isinstance(code, CodeType) else []
     return any("MAP" in step and after == "RETURN_VALUE" for step, after in itertools.pairwise(steps))
 

@@ -10,7 +10,7 @@ from reflexarc.control.arbiter.body import Use
 from reflexarc.control.arbiter.effects import Event
 from reflexarc.control.service.calls import Refusal
 from reflexarc.control.service.engine import Heard
-from reflexarc.control.service.functions import Function
+from reflexarc.control.service.functions import Function, tier_of
 from reflexarc.control.service.units import Unit
 from reflexarc.drivers import frames
 from reflexarc.drivers.errors import UsageError
@@ -254,6 +254,11 @@ class Executions:
                 self._run.devices.links[execution.routine[0]].tell(frames.DropRoutine(execution.serial))
         progress: dict[str, Any] = {"steps": heard.steps, "seconds": heard.seconds, "lost_receipts": heard.lost}
         progress |= {"interrupted_by": execution.interrupted_by, "notices": execution.notices}
+        if execution.unit:
+            reason = event.detail.get("reason", "")
+            self._run.trace.record(
+                "call_end", unit=execution.unit.name, ended=event.name, reason=reason, steps=heard.steps
+            )
         if event is FINISHED:
             done = True if execution.has_goal else None
             report = {"ended": "returned", "done": done, "returned": execution.returned, "error": None}
@@ -295,9 +300,7 @@ class Executions:
 
 
 def _tier(execution: Execution, heard: Heard) -> dict[str, Any]:
-    for function in execution.functions:
-        if not function.is_compiled:
-            return function.tier
-    if execution.functions and heard.steps and not heard.compiled:
+    tier = tier_of(execution.functions)
+    if tier["compiled"] and execution.functions and heard.steps and not heard.compiled:
         return {"compiled": False, "line": execution.functions[0].part.line, "reason": "its last step needed Python"}
-    return {"compiled": True}
+    return tier

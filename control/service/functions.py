@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ from reflexarc.reflex_engine.translator.memory import Memory
 if TYPE_CHECKING:
     from reflexarc.control.service.service import Service
 
+_KEPT_FAULTS = 20
 _AWAITED = "it has not been compiled yet"
 
 
@@ -72,6 +74,7 @@ class Functions:
         self._rows = Rows()
         self._bits = signal_bits(run.layout)
         self.by_serial: dict[int, Function] = {}
+        self.faults: deque[str] = deque(maxlen=_KEPT_FAULTS)  # the latest, whoever was told of them
         self.prepared: set[tuple[str, int]] = set()  # where the functions are that `prepare` has compiled
         self._fact_readers: set[Function] = set()
 
@@ -244,6 +247,7 @@ class Functions:
     def fault(self, function: Function, reason: str, is_refusal: bool = False) -> None:
         function.fault = with_place(reason, function.part.filename, function.part.line)
         function.is_refusal = is_refusal
+        self.faults.append(function.fault)
         self._write(function, has_faulted=True)
         if function.on_fault:
             function.on_fault(function)

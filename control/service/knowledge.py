@@ -56,14 +56,12 @@ class Facts:
         if size > MAX_FACTS_BYTES or (name not in self._encoded and len(self._encoded) >= MAX_FACTS):
             raise UsageError(f"the facts are at their limit of {MAX_FACTS:,} names or {MAX_FACTS_BYTES >> 20} MB")
         _check_unprotected("fact", name, self._protected, unit)
-        self._bytes, self._encoded[name] = size, request.value
-        self._publish(name)
+        self.store(name, request.value)
         call.reply()
 
     def drop(self, call: Call, unit: Unit, request: messages.DropFact) -> None:
         _check_unprotected("fact", request.name, self._protected, unit)
-        self._bytes -= len(self._encoded.pop(request.name, b""))
-        self._publish(request.name)
+        self.store(request.name, None)
         call.reply()
 
     def get(self, call: Call, _unit: Unit, request: messages.GetFact) -> None:
@@ -76,7 +74,10 @@ class Facts:
         is_set = name in self._encoded
         return orders.SetFact(name, decode_plain(self._encoded[name])) if is_set else orders.DropFact(name)
 
-    def _publish(self, name: str) -> None:
+    def store(self, name: str, encoded: bytes | None) -> None:
+        self._bytes += len(encoded or b"") - len(self._encoded.pop(name, b""))
+        if encoded is not None:
+            self._encoded[name] = encoded
         order = self._order(name)
         self._run.engine.tell_interpreters(order)
         self._run.plan.set("plan", facts_changed=True)
@@ -162,7 +163,7 @@ class Senses:
 
         def on_answer(answer: frames.Answer) -> None:
             sense.tag = sense_tag(answer.value)[0]
-            self._publish()
+            self.publish(self.order)
             call.reply({"value": answer.value, "error": answer.error})
 
         pickled = None if link.attachment.is_remote else request.pickled
@@ -176,16 +177,16 @@ class Senses:
             raise UsageError(unknown_name("sense", request.name, self._senses))
         _check_unprotected("sense", request.name, self._protected, unit)
         run.devices.links[run.layout.sensing_device or 0].tell(frames.DropSense(self._senses.pop(request.name).cell))
-        self._publish()
+        self.publish(self.order)
         call.reply()
 
     def list_all(self, call: Call, _unit: Unit, _request: messages.ListSenses) -> None:
         call.reply({name: sense.code for name, sense in self._senses.items()})
 
-    def _publish(self) -> None:
+    def publish(self, order: orders.SetSenses) -> None:
         run = self._run
-        run.engine.tell_interpreters(self.order)
-        run.engine.reactive.post(self.order)
+        run.engine.tell_interpreters(order)
+        run.engine.reactive.post(order)
         run.functions.translate_again(lambda part: part.reads.senses or part.reads.everything)
         for function in run.functions.by_serial.values():
             if function.part.reads.senses:  # no state says that a sense has gone, and a guard must not outlive it

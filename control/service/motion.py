@@ -60,7 +60,7 @@ class Motion:
                 run.functions.forget(function)
 
         call.on_abandon = forget
-        run.when_ready(call, unit, functions, lambda: start(functions), forget, control.is_prepared)
+        run.when_ready(call, unit, functions, lambda: start(functions), forget)
 
     def act(self, call: Call, unit: Unit, request: messages.Act) -> None:
         self._check_may_move(unit)

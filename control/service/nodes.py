@@ -10,7 +10,7 @@ from reflexarc.control.arbiter.effects import Event
 from reflexarc.control.service.calls import Call
 from reflexarc.control.service.engine import Heard
 from reflexarc.control.service.executions import Execution
-from reflexarc.control.service.functions import Function
+from reflexarc.control.service.functions import Function, tier_of
 from reflexarc.control.service.units import Unit
 from reflexarc.reflex_engine.plan import Source
 from reflexarc.reflex_engine.plan_writer import Rows
@@ -82,9 +82,7 @@ class Nodes:
                 run.functions.forget(function)
 
         call.on_abandon = forget
-        run.when_ready(
-            call, unit, [*control, *condition], plant, forget, bool(request.control and request.control.is_prepared)
-        )
+        run.when_ready(call, unit, [*control, *condition], plant, forget)
 
     def _plant(self, planted: _Planted) -> None:
         """A node that is replaced keeps its row, so the nodes under it stay, and no cycle goes by without it."""
@@ -93,6 +91,7 @@ class Nodes:
             self._uproot(old, keeps_row=planted.condition is not None)
             planted.row = old.row
         self._planted[node.serial] = planted
+        run.trace.on_node(node, planted.condition.part if planted.condition else None)
         if not planted.condition:
             return
         if not planted.row:
@@ -163,12 +162,15 @@ class Nodes:
         parent = tree.root if request.under is None else tree.nodes.get(request.under)
         children = parent.children.values() if parent else ()
         page = heapq.nlargest(request.start + PAGE_LENGTH, children, key=lambda node: node.place)[request.start :]
-        call.reply([self._described(self._planted[node.serial]) for node in page])
+        call.reply([self.described(node) for node in page])
 
-    def _described(self, planted: _Planted) -> dict[str, Any]:
-        node = planted.node
-        functions = [*filter(None, [planted.condition]), *planted.control]
-        tier = next((function.tier for function in functions if not function.is_compiled), {"compiled": True})
+    def conditions_of(self, node: Node) -> list[Function]:
+        """One, or none if it answers an event or is broken."""
+        return [*filter(None, [self._planted[node.serial].condition])]
+
+    def described(self, node: Node) -> dict[str, Any]:
+        planted = self._planted[node.serial]
+        tier = tier_of([*self.conditions_of(node), *planted.control])
         described = {
             "name": node.name,
             "holds": node.holds,

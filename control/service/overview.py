@@ -47,6 +47,7 @@ class Overview:
             "is_halted": run.devices.halt_event is not None,
             "is_paused": run.arbiter.body.is_model_paused,
             "devices": [{"name": k.name, "is_online": k.is_online, "trouble": k.trouble} for k in run.devices.links],
+            "faults": list(run.functions.faults),
             "node_count": len(run.arbiter.tree.nodes),
             "nodes": [self._node(node, depth, costs) for node, depth in nodes],
             "executions": [
@@ -70,9 +71,9 @@ class Overview:
         }
 
     def _node(self, node: Node, depth: int, costs: dict[int, float]) -> dict[str, Any]:
-        planted = self._run.nodes._planted[node.serial]
-        cost = _cost([planted.condition] if planted.condition else [], costs)["cost_seconds"]
-        return self._run.nodes._described(planted) | {"depth": depth, "cost_seconds": cost, "last": None}
+        nodes = self._run.nodes
+        cost = _cost(nodes.conditions_of(node), costs)["cost_seconds"]
+        return nodes.described(node) | {"depth": depth, "cost_seconds": cost, "last": None}
 
 
 def _in_order(parent: Node, depth: int = 0) -> Iterator[tuple[Node, int]]:

@@ -181,15 +181,7 @@ class Service:
             return True
         return False
 
-    def when_ready(
-        self,
-        call: Call,
-        unit: Unit,
-        functions: list[Function],
-        proceed: Callback,
-        undo: Callback,
-        is_prepared: bool = False,
-    ) -> None:
+    def when_ready(self, call: Call, unit: Unit, functions: list[Function], proceed: Callback, undo: Callback) -> None:
         """Go on with a call at once, or when its functions are compiled if that is expected of them.
 
         A repeatable run always waits, since compiled and interpreted sums can differ in their last bit.

@@ -80,10 +80,13 @@ class Units:
     def add(self, holder: Holder, kind: str = "program") -> Unit:
         unit = self.running[holder.id] = Unit(holder, kind, self._run.timers.now())
         self._run.engine.tell_interpreters(_described(unit))
+        self._run.trace.record("rule" if holder.node else "unit_start", unit=unit.name, entry=unit.id)
         return unit
 
     def launch(self, unit: Unit, program: messages.Program, event: Event | None = None) -> None:
         assignment = messages.Assignment(unit.id, program, (event.name, event.detail) if event else None, unit.restarts)
+
+        self._run.trace.on_program(program)
 
         def take(process: UnitProcess) -> bool:
             if unit.is_ending:
@@ -180,6 +183,7 @@ class Units:
     def _publish(self, unit: Unit, report: dict[str, Any]) -> None:
         unit.report, unit.until = report, None
         unit.inbox.clear()
+        self._run.trace.record("unit_end", unit=unit.name, entry=unit.id, report=report)
         ended = self._ended[unit.holder.node is not None]
         ended[unit.id] = self.running.pop(unit.id)
         if len(ended) > KEPT_UNITS:

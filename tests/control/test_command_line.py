@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from waiting import COMMAND, command_line, eventually
+from waiting import COMMAND, command_line, escalates, eventually
 
 import reflexarc
 
@@ -176,3 +176,19 @@ def test_every_public_name_imports_and_a_driver_loads_neither_the_run_nor_numba(
         [sys.executable, "-P", "-c", script], capture_output=True, text=True, check=True
     ).stdout.split()
     assert not {"numba", "zmq", "reflexarc.control"} & set(loaded)
+
+
+def test_stop_halts_a_live_run_and_on_a_physical_device_only_reset_lets_it_move_again(cart):
+    assert command_line("stop").returncode == 1
+    with reflexarc.start(cart.driver, folder=cart.folder, physical=True, quiet=True):
+        reflexarc.hold({"speed": 1})
+        eventually(lambda: cart.is_moving)
+        assert command_line("stop").returncode == 0
+        with escalates("STOPPED"):
+            reflexarc.sleep(60)
+        eventually(lambda: not cart.is_moving)
+    with reflexarc.start(cart.driver, folder=cart.folder, physical=True, quiet=True):
+        with escalates("STOPPED"):
+            reflexarc.act({"speed": 1})
+        assert command_line("reset").returncode == 0
+        assert reflexarc.act({"speed": 1})["steps"] == 1

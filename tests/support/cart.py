@@ -18,7 +18,13 @@ class Cart(Driver):
             max_hz=max_hz,
             watchdog_ms=watchdog_ms,
             physical=physical,
-            state={"n": Signal(int), "x": Signal(), "q": Signal(shape=(3,)), "door": Signal(str), "alarm": Signal(bool)},
+            state={
+                "n": Signal(int),
+                "x": Signal(),
+                "q": Signal(shape=(3,)),
+                "door": Signal(str),
+                "alarm": Signal(bool),
+            },
             inputs={"speed": Input(-1, 1, safe=0.0), "tau": Input(-5, [5, 6, 7], safe=0.0)},
             **settings,
         )
