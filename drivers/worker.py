@@ -300,7 +300,7 @@ class Worker:
                 self._driver.resume()
             case frames.RunRoutine() if not self._halted:
                 self._routines.run(message)
-                if self.profile.step_seconds:
+                if self.profile.step_seconds and self._read_due == math.inf:  # else the next state is on its way
                     self._publish()
             case frames.DropRoutine():
                 self._routines.drop(message.owner)

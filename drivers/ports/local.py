@@ -16,21 +16,23 @@ def frame_sockets() -> tuple[socket.socket, socket.socket]:
 class LocalPort(Port):
     def __init__(self, to_cycle: int, to_arbiter: int) -> None:
         self._cycle, self._arbiter = socket.socket(fileno=to_cycle), socket.socket(fileno=to_arbiter)
-        # The arbiter comes first, so that a pause or an emergency stop goes before a command.
+        # All that the arbiter has sent comes first, so that a pause or an emergency stop goes before a command.
         self.readers = [to_arbiter, to_cycle]
         self._buffer = memoryview(bytearray(MAX_FRAME_BYTES))
         for link in (self._cycle, self._arbiter):
             link.set_inheritable(False)
 
     def receive(self, ready: list[int]) -> list[bytes]:
-        buffer = self._buffer
-        try:
-            received = [buffer[: os.readv(link, (buffer,))].tobytes() for link in self.readers if link in ready]
-        except ConnectionResetError:
-            raise LinkClosedError from None
-        if b"" in received:
-            raise LinkClosedError
-        return received
+        for link in self.readers:
+            if link in ready:
+                try:
+                    size = os.readv(link, (self._buffer,))
+                except ConnectionResetError:
+                    size = 0
+                if not size:
+                    raise LinkClosedError
+                return [self._buffer[:size].tobytes()]
+        return []
 
     def send(self, frame: bytes) -> None:
         try:
