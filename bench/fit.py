@@ -107,7 +107,7 @@ def _cost(samples: Samples, name_key: str, faults: list[str]) -> Cost:
 def _tier(described: dict[str, Any]) -> tuple[str, str]:
     if described["compiled"]:
         return "compiled", ""
-    return "interpreted", f"line {described['line']}: {described['reason']}" if "reason" in described else ""
+    return "interpreted", f"line {described['line']}: {described['reason']}"
 
 
 def _notes(rehearsal: Rehearsal) -> list[str]:

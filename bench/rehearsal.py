@@ -95,7 +95,7 @@ class _Sampler:
             after = self._overview
             has_begun = after["executions"] or after["node_count"] or report_of(self._run, unit)
             is_steady = after["node_count"] == before["node_count"] and after["time"] > before["time"]
-            if after["is_halted"] or (has_begun and is_steady and not was_compiling):
+            if _hindrances(after) or (has_begun and is_steady and not was_compiling):
                 return
 
     def _sample(self, seconds: float) -> bool:
@@ -117,10 +117,13 @@ class _Sampler:
     def _faults(self) -> list[str]:
         """An event names the node as well, but only some faults are told as events."""
         told = [event.detail["reason"] for event in self._run.events if event.name == REACTIVE_FAULT]
-        untold = [fault for fault in self._overview.get("faults", []) if not any(fault in text for text in told)]
-        down = [f"{device['name']} is down" for device in self._overview["devices"] if not device["is_online"]]
-        halted = ["the emergency stop is on, so no controller ran"] if self._overview["is_halted"] else []
-        return list(dict.fromkeys([*told, *untold, *down, *halted]))
+        untold = [fault for fault in self._overview["faults"] if not any(fault in text for text in told)]
+        return list(dict.fromkeys([*told, *untold, *_hindrances(self._overview)]))
+
+
+def _hindrances(overview: dict[str, Any]) -> list[str]:
+    down = [f"{device['name']} is down" for device in overview["devices"] if not device["is_online"]]
+    return down + (["the emergency stop is on, so no controller ran"] if overview["is_halted"] else [])
 
 
 def _add(samples: Samples, described: dict[str, Any]) -> bool:
