@@ -48,8 +48,9 @@ def bench(
         if number is not None and not 0 < number < math.inf:
             raise UsageError(f"{name} is a number above 0, not {number:g}")
     from reflexarc.bench.fit import judge
-    from reflexarc.bench.fit_report import check_plot, plot_fit, print_fit
+    from reflexarc.bench.fit_report import plot_fit, print_fit
     from reflexarc.bench.rehearsal import rehearse
+    from reflexarc.control.plot_file import check_plot
 
     if plot:
         check_plot(plot)

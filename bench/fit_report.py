@@ -1,6 +1,5 @@
 """`reflexarc bench FILE`: how a tree's fit reads, in words, as JSON and as a picture."""
 
-import importlib.util
 import json
 import sys
 from dataclasses import asdict
@@ -11,8 +10,8 @@ from rich.table import Table
 
 from reflexarc.bench.fit import Cost, Fit
 from reflexarc.control.durations import describe_seconds
+from reflexarc.control.plot_file import save_plot
 from reflexarc.control.printing import printable
-from reflexarc.drivers.errors import UsageError
 
 _MOST_ROWS, _MOST_BARS = 60, 25
 _COLOURS = {"compiled": "tab:blue", "interpreted": "tab:orange", "faulted": "tab:red"}
@@ -75,14 +74,6 @@ def _summary(fit: Fit) -> str:
     return "\n".join(f"{label:19}{text}" for label, text in rows[: None if fit.highest_safe_hz else -1])
 
 
-def check_plot(path: Path) -> None:
-    """Before the seconds of sampling are spent."""
-    if not importlib.util.find_spec("matplotlib"):
-        raise UsageError('plotting needs matplotlib: pip install ".[plot]"')
-    if not path.parent.is_dir():
-        raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
-
-
 def plot_fit(fit: Fit, path: Path) -> None:
     """Every time on one scale, beside the budget."""
     from matplotlib.figure import Figure
@@ -107,7 +98,4 @@ def plot_fit(fit: Fit, path: Path) -> None:
     budget = axis.axvline(fit.budget_seconds, color="black", linestyle="--", label="budget")
     tiers = [Patch(color=colour, label=tier) for tier, colour in _COLOURS.items()]
     figure.legend(handles=[*tiers, budget], loc="outside lower center", ncols=4, frameon=False)
-    try:
-        figure.savefig(path, dpi=100)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
+    save_plot(figure, path)

@@ -204,8 +204,11 @@ class Worker:
         ahead = (number - receipts.received) % _WRAP
         is_late = not stepped and (_stamp() - stamp) % _WRAP > self._watchdog * 1000
         is_barred = (self._halted or trips != receipts.trips or is_late) and any(owners)
-        if not 0 < ahead < _WRAP // 2 or is_barred:
-            return self._send_state() if stepped else None
+        if not 0 < ahead < _WRAP // 2 or (is_barred and not stepped):
+            return None
+        if is_barred:  # the run waits for its receipt, though no step is taken
+            receipts.received, receipts.lost = number, receipts.lost + ahead
+            return self._send_state()
 
         now = time.monotonic()
         if refusal := self._safety.refusal(values, owners):

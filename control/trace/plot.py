@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from reflexarc.control.plot_file import check_plot, save_plot
 from reflexarc.control.trace.reader import Trace
 from reflexarc.drivers.errors import UsageError, unknown_name
 
@@ -16,10 +17,9 @@ Series = defaultdict[str, list[tuple[float, Any]]]
 
 
 def plot_trace(trace: Trace, output: Path, signals: list[str]) -> None:
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise UsageError('plotting needs matplotlib: pip install ".[plot]"') from None
+    check_plot(output)
+    from matplotlib.figure import Figure
+
     profile = trace.layout.profile
     drawable = [name for name, signal in profile.state.items() if signal.kind not in ("text", "image")]
     for name in signals:
@@ -39,10 +39,7 @@ def plot_trace(trace: Trace, output: Path, signals: list[str]) -> None:
         _draw_series(axis, series)
         axis.set_ylabel(label + (f"\n({unit})" if unit else ""), rotation=0, ha="right", va="center", parse_math=False)
     _draw_spans(bars, spans, end)
-    try:
-        figure.savefig(output, dpi=100)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"cannot write {output}: {getattr(error, 'strerror', error)}") from None
+    save_plot(figure, output)
 
 
 def _read(trace: Trace, signals: list[str]) -> tuple[Series, Series, Series, float]:

@@ -61,7 +61,7 @@ def _keep_time(plan: Plan, index: int) -> None:
     is_steady = device.is_current != 0 and device.is_streaming != 0
     if device.step_seconds:
         device.dt = device.step_seconds
-        device.steps += (head.received - device.received) % WRAP
+        device.steps += (head.received - device.received) % WRAP - (head.lost - device.lost) % WRAP
         device.time = device.steps * device.step_seconds
     else:
         since_ns = plan.clock_ns - device.arrived_ns if is_steady else 0
@@ -75,6 +75,8 @@ def _keep_time(plan: Plan, index: int) -> None:
     is_paced = device.is_streaming != 0 and device.period_ns != 0
     device.expected_by_ns = plan.clock_ns + device.watchdog_ns if is_paced else 0
     _note_arrival(plan, index)
+    if device.step_seconds and head.received != device.sent:  # it was sent unasked, before the step under way
+        device.is_current, device.expected_by_ns = False, plan.clock_ns + device.watchdog_ns
     if not device.is_up:
         _set_up(plan, index, True)
         report(plan, News.ONLINE.value, index, device.connection)
@@ -83,6 +85,8 @@ def _keep_time(plan: Plan, index: int) -> None:
 @native
 def _take_receipt(plan: Plan, index: int) -> None:
     device, head = plan.devices[index], plan.incoming.head
+    if head.trips != device.trips:
+        end_those_that_drive(plan, index, Ending.WATCHDOG.value)
     lost = (head.lost - device.lost) % WRAP
     if lost or head.refused_owner:
         for row in range(1, plan.execution_count):
@@ -95,8 +99,6 @@ def _take_receipt(plan: Plan, index: int) -> None:
                     )
                 elif lost and execution.is_closing and execution.lost >= execution.steps:
                     end(plan, execution, Ending.RECEIPT_LOST.value, index, 0.0)
-    if head.trips != device.trips:
-        end_those_that_drive(plan, index, Ending.WATCHDOG.value)
     device.received, device.lost, device.trips = head.received, head.lost, head.trips
     device.routine_owner = head.routine_owner
 
