@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, TypeVar
@@ -51,6 +52,7 @@ class Confines:
         signal.signal(signal.SIGALRM, self._check_time)
         sys.addaudithook(self._audit)
         time.sleep = _audited(time.sleep)
+        warnings.simplefilter("ignore")  # showing one opens its source file, which would count against the code
 
     def __enter__(self) -> None:
         """Start a batch of calls that ends within a part of the limit, or within one more call."""

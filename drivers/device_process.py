@@ -48,6 +48,7 @@ class Assignment(msgspec.Struct):
     listen: str = ""
     allow_senses: bool = True
     path: list[str] = []
+    is_replacement: bool = False  # an earlier process may have left the device moving
 
 
 def start_device_process(assignment: Assignment, **options: object) -> Popen[bytes]:
@@ -84,7 +85,7 @@ def _work(assignment: Assignment, port: Port) -> None:
         worker = Worker(driver, mailbox, port, images, assignment.allow_senses)
         cleanup.callback(worker.end)
         cleanup.callback(signal.signal, signal.SIGTERM, signal.SIG_IGN)  # nothing interrupts going safe
-        worker.begin()
+        worker.begin(assignment.is_replacement)
         if assignment.listen:
             print(f"{SERVING} {assignment.attachment.name} on {assignment.listen}", flush=True)
         if 0 < worker.profile.period <= _SLOWEST_REALTIME_PERIOD:  # one that is not paced would spin

@@ -21,7 +21,8 @@ def keep_serving(attachment: Attachment, listen: str, allow_senses: bool, on_ser
     has_served, backoff = False, 0.0
     while True:
         started_at = time.monotonic()
-        worker = start_device_process(Assignment(attachment, listen=listen, allow_senses=allow_senses), stdout=PIPE)
+        assignment = Assignment(attachment, listen=listen, allow_senses=allow_senses, is_replacement=has_served)
+        worker = start_device_process(assignment, stdout=PIPE)
         assert worker.stdout
         try:
             for line in worker.stdout:

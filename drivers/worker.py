@@ -1,5 +1,6 @@
 """The worker: it paces a driver, answers a run's frames, and makes the device safe when the run falls silent."""
 
+import contextlib
 import math
 import os
 import queue
@@ -26,6 +27,7 @@ from reflexarc.drivers.state_writer import StateWriter
 
 _WRAP = 1 << 32
 _HEARTBEAT_SECONDS = 0.25
+_MOST_FRAMES_BEFORE_A_READ = 8
 _UNPACED_SECONDS = 0.001  # stands in for the period of a device that has none
 
 
@@ -87,13 +89,20 @@ class Worker:
         self._connection = self._states_sent = 0
         self._halted = False
         self._read_due = self._watchdog_due = math.inf
-        self._last_read = self._last_write = self._streaming_until = 0.0
+        self._last_read = -math.inf  # the clock starts with the computer, which may be less than a period ago
+        self._last_write = self._streaming_until = 0.0
 
-    def begin(self) -> None:
+    def begin(self, is_replacement: bool = False) -> None:
         """Go safe before all else, which a worker that replaces a dead one must."""
+        needs_state = self._computes_safe or not all(entry.has_constant_safe for entry in self.profile.inputs.values())
+        is_safe = self.profile.is_stepped_simulation
+        if is_replacement and not (needs_state or self.profile.step_seconds):  # the read may hang as the last one did
+            with contextlib.suppress(Exception):  # a driver may count on a read first
+                self._write()
+                is_safe = True
         self._read()
         self._safety = SafetyLayer(self.profile, self._state)
-        if not self.profile.is_stepped_simulation:
+        if not is_safe:
             self._write()
         if self._computes_safe:
             self._read_due = time.monotonic()
@@ -108,7 +117,8 @@ class Worker:
                 if now >= heartbeat_due:
                     hang_timer.set(hang_seconds)
                     heartbeat_due = now + _HEARTBEAT_SECONDS
-                self._wait(min(self._read_due, self._watchdog_due, heartbeat_due) - now)
+                if self._wait(min(self._read_due, self._watchdog_due, heartbeat_due) - now) and now >= self._read_due:
+                    self._catch_up()
                 now = time.monotonic()
                 if now >= self._watchdog_due:
                     self._check_watchdog()
@@ -126,11 +136,19 @@ class Worker:
             self._routines.drop_all()
             self._drop_senses()
 
-    def _wait(self, seconds: float) -> None:
+    def _catch_up(self) -> None:
+        """When reads follow each other without a pause, one frame between them lets the commands pile up."""
+        for _ in range(_MOST_FRAMES_BEFORE_A_READ):
+            if not self._wait(0):
+                return
+
+    def _wait(self, seconds: float) -> bool:
+        """Returns whether a frame came."""
         senses = self._senses
         bells = [self._mailbox.bell, senses.fileno()] if senses and senses.busy else [self._mailbox.bell]
         ready = wait([self._port], seconds, bells)
-        for data in self._port.receive(ready):
+        received = self._port.receive(ready)
+        for data in received:
             self._on_frame(data)
         if self._mailbox.bell in ready:
             os.eventfd_read(self._mailbox.bell)
@@ -138,6 +156,7 @@ class Worker:
         if senses and senses is self._senses and len(bells) > 1 and bells[1] in ready:
             senses.compute(self._state, 0)
             self._advance_senses()
+        return bool(received)
 
     # One cycle: read, then send the state.
 
@@ -238,7 +257,7 @@ class Worker:
 
     def _check_watchdog(self) -> None:
         self._watchdog_due = math.inf
-        if self._safety.is_off_safe:
+        if self._safety.is_off_safe or self._computes_safe:  # then the declared values are not the safe ones
             self._go_safe()
 
     def _go_safe(self) -> None:

@@ -55,7 +55,8 @@ class DeviceLink:
         self._socket, theirs = frame_sockets()
         with theirs:
             sockets = (self._device_end.fileno(), theirs.fileno())
-            self.process = start_device_process(replace(self._assignment, sockets=sockets))
+            assignment = replace(self._assignment, sockets=sockets, is_replacement=self.profile is not None)
+            self.process = start_device_process(assignment)
         self._started_at = time.monotonic()
         self._reactor.watch(self._socket.fileno(), self.drain)
         self._reactor.watch_exit(self.process, self._on_exit)

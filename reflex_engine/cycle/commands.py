@@ -11,6 +11,7 @@ from reflexarc.reflex_engine.cycle.native import (
     copy_slots,
     native,
     pointer_to,
+    same_slots,
     send,
     slot,
     view_memory,
@@ -39,9 +40,11 @@ def merge(plan: Plan) -> bool:
     for index in range(plan.input_count):
         actuator = plan.inputs[index]
         owner = plan.executions[actuator.owner]
-        source = owner.output if actuator.owner else plan.resting
-        copy_slots(slot(plan, plan.candidate + actuator.offset), slot(plan, source + actuator.offset), actuator.slots)
-        if owner.serial != actuator.judged_owner:
+        source = slot(plan, (owner.output if actuator.owner else plan.resting) + actuator.offset)
+        candidate = slot(plan, plan.candidate + actuator.offset)
+        has_new_value = actuator.owner != 0 and not same_slots(candidate, source, actuator.slots)
+        copy_slots(candidate, source, actuator.slots)
+        if has_new_value or owner.serial != actuator.judged_owner:  # what a guard has said was for another command
             actuator.judged_owner = owner.serial
             plan.turn += 1
         is_driven |= actuator.owner != 0

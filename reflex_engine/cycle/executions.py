@@ -12,14 +12,14 @@ from reflexarc.reflex_engine.layout import DT, TIME, Outcome
 from reflexarc.reflex_engine.plan import Execution, Phase, Plan, Source
 from reflexarc.reflex_engine.reports import Ending, News
 
-_WAITS, _RESPONSES, _OTHERS = range(3)
+_STEPPED_WAITS, _RESPONSES, _OTHERS, _WAITS = range(4)
 
 
 @native
 def advance_executions(plan: Plan) -> None:
     """Responses go first, because those that start by themselves displace the rest at once."""
     taken = 0
-    for group in (_WAITS, _RESPONSES, _OTHERS):
+    for group in (_STEPPED_WAITS, _RESPONSES, _OTHERS, _WAITS):
         for row in range(1, plan.execution_count):
             execution = plan.executions[row]
             if execution.source != Source.FREE and not execution.has_ended and _group_of(plan, execution) == group:
@@ -33,8 +33,8 @@ def advance_executions(plan: Plan) -> None:
 @native
 def _group_of(plan: Plan, execution: Execution) -> int:
     """In stepped time the waits go first of all: a unit that wakes may change what the others decide on."""
-    if plan.is_stepped and execution.source == Source.NOTHING:
-        return _WAITS
+    if execution.source == Source.NOTHING:  # on the wall clock they get the time that the others leave
+        return _STEPPED_WAITS if plan.is_stepped else _WAITS
     return _RESPONSES if execution.may_take else _OTHERS
 
 
@@ -131,7 +131,9 @@ def _arrival(plan: Plan, execution: Execution) -> int:
         return int(execution.ends_with_node != 0 and not plan.nodes[execution.node].holds)
     until = plan.functions[execution.until]
     is_known = execution.has_until_answer != 0 and not until.is_unread
-    if is_known and not (plan.is_rehearsal or reads_have_changed(plan, until)):
+    # Waits that were asked in every cycle would keep the interpreter from a guard that the command waits for.
+    has_had_its_turn = execution.source == Source.NOTHING and until.judged_turn == plan.round and not until.ran_compiled
+    if is_known and (has_had_its_turn or not (plan.is_rehearsal or reads_have_changed(plan, until))):
         return until.result
     outcome = _call(plan, execution, execution.until)
     execution.has_until_answer |= is_answer(outcome)

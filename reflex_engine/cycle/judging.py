@@ -3,7 +3,7 @@
 from reflexarc.reflex_engine.cycle.agendas import lay_out
 from reflexarc.reflex_engine.cycle.asking import ask, ask_and_wait, turn_of
 from reflexarc.reflex_engine.cycle.edges import INSTANT, settle, take_result
-from reflexarc.reflex_engine.cycle.functions import consult, is_answer, is_cheap, reads_have_changed
+from reflexarc.reflex_engine.cycle.functions import consult, is_answer, is_cheap, is_native, reads_have_changed
 from reflexarc.reflex_engine.cycle.native import call_shape, native, slot, wall_ns
 from reflexarc.reflex_engine.cycle.recording import is_left_out, is_scheduled
 from reflexarc.reflex_engine.layout import DT, ELAPSED, TIME, Outcome
@@ -46,12 +46,18 @@ def _go_round(plan: Plan, phase: int) -> None:
     start = agenda.cursor if agenda.cursor < agenda.length else 0
     agenda.cursor, plan.unanswered, plan.laps = -1, 0, plan.laps + 1
     plan.heap[ELAPSED] = 0.0
-    is_whole = _judge_span(plan, phase, start, agenda.length) and _judge_span(plan, phase, 0, start)
+    is_whole = _judge_span(plan, phase, start, agenda.length)
+    reported = plan.reported
+    is_whole = is_whole and _judge_span(plan, phase, 0, start)
+    if phase != Phase.REST and plan.reported != reported:  # a branch may have opened whose end has been passed over
+        is_whole = is_whole and _judge_span(plan, phase, start, agenda.length)
     plan.is_behind |= not is_whole
     if not is_whole and phase != Phase.REST:
         plan.unanswered += plan.nodes[0].is_guarding
-    # The phases that a command waits for start at the top, so that one lap opens a whole branch.
-    agenda.cursor = max(agenda.cursor, 0) if phase == Phase.REST or not is_whole else 0
+    # The phases that a command waits for start at the top, unless the budget ran out before they were through.
+    first = plan.nodes[agenda.nodes[max(agenda.cursor, 0)]]
+    resumes = phase == Phase.REST or not is_whole or is_native(plan.functions[first.function])
+    agenda.cursor = max(agenda.cursor, 0) if resumes else 0
     plan.judging_ns += wall_ns(plan) - began_ns
 
 
@@ -102,9 +108,12 @@ def _judge(plan: Plan, row: int) -> bool:
         return True
     if _is_due(plan, node, function):
         function.dt = plan.heap[DT]
+        queued, turn = plan.queued, turn_of(plan, node.phase)
         if not is_answer(consult(plan, node.function)):
-            return False
-        node.judged_at = plan.heap[TIME]
+            # With no time to run it again, what it said of this same command stands.
+            is_out_of_time = plan.queued == queued and not (function.is_asked or function.has_faulted)
+            return is_out_of_time and function.judged_turn == turn and function.judged_version != 0 and not node.probe
+        node.judged_at, function.judged_turn = plan.heap[TIME], turn
     take_result(plan, row, function.result == Outcome.TRUE)
     return True
 

@@ -1,5 +1,6 @@
 """The loop of the cycle's thread. It never takes the GIL, allocates, or waits without a deadline."""
 
+from reflexarc.reflex_engine.cycle.agendas import lay_out
 from reflexarc.reflex_engine.cycle.arbiter_link import apply_edits, attach, bucket, report, send_reports
 from reflexarc.reflex_engine.cycle.asking import take_answers, watch_interpreter
 from reflexarc.reflex_engine.cycle.commands import enforce_stops, judge_guards, merge, send_commands
@@ -45,7 +46,7 @@ def run(plans: list[Plan]) -> None:
     plan = plans[0]
     while not plan.is_closed:
         _wait(plan)
-        _take_what_has_come(plan)
+        has_answers = _take_what_has_come(plan)
         end_the_doomed(plan)
         if plan.is_faithful:
             _replay(plan)
@@ -53,9 +54,12 @@ def run(plans: list[Plan]) -> None:
             _step(plan)
         elif plan.fresh and _is_needed(plan) and all_are_current(plan):
             _cycle(plan)
-        elif plan.rest_is_owed and not plan.asked_ns:
-            _start_budget(plan)
-            judge_rest(plan)
+        else:
+            if has_answers and plan.owed and all_are_current(plan):
+                _send_late(plan)
+            if plan.rest_is_owed and not plan.asked_ns:
+                _start_budget(plan)
+                judge_rest(plan)
         _keep_house(plan)
         send_reports(plan)
     while plan.recording_bytes and wall_ns(plan) < plan.clock_ns + _LAST_RECORDS_NS:
@@ -80,6 +84,17 @@ def _cycle(plan: Plan) -> None:
 
 
 @native
+def _send_late(plan: Plan) -> None:
+    """Finish a withheld cycle now that an answer has come, so that the next state is judged afresh."""
+    plan.spent_ns = 0  # that cycle's budget is gone, and the next one's is not to be touched
+    if _decide(plan):
+        send_commands(plan, False)
+        _finish_round(plan)
+        plan.is_behind = True
+        record_cycle(plan, DECIDED | SENT)
+
+
+@native
 def _step(plan: Plan) -> None:
     """One cycle in the device's own time, which stands still until every answer is in and has been acted on."""
     if plan.tape and not plan.played:
@@ -98,7 +113,8 @@ def _step(plan: Plan) -> None:
         report(plan, News.ALARM.value, 0, 0)
     if not plan.is_incomplete and plan.acknowledged == plan.reported:
         flags |= DECIDED
-        plan.is_incomplete |= not _decide(plan)
+        if not _decide(plan):  # which sets it too, for a controller that has not answered
+            plan.is_incomplete = True
         is_quiet = plan.acknowledged == plan.reported and not (plan.is_incomplete or plan.awaits_routine)
         if (plan.has_cut and not plan.is_incomplete) or (
             is_quiet and (plan.alarm or plan.tape or _has_executions(plan))
@@ -222,10 +238,13 @@ def _wait(plan: Plan) -> None:
 
 
 @native
-def _take_what_has_come(plan: Plan) -> None:
-    is_edited = is_ready(plan, _ARBITER)
+def _take_what_has_come(plan: Plan) -> bool:
+    """Returns whether the interpreter has answered."""
+    is_edited, has_answers = is_ready(plan, _ARBITER), False
     if is_ready(plan, _INTERPRETER):  # before the edits, which may give its rows to others
-        take_answers(plan)
+        if plan.tree_changed:  # an answer may close a branch, and the old links lead to rows that are free
+            lay_out(plan)
+        has_answers = take_answers(plan)
     if is_edited:
         apply_edits(plan)
     if plan.edit != plan.recorded_edit:
@@ -237,6 +256,7 @@ def _take_what_has_come(plan: Plan) -> None:
         follow_connection(plan, index)
         if is_edited or is_ready(plan, _FIRST_DEVICE + index):  # an edit may rest on a state that came just now
             take_states(plan, index)
+    return has_answers
 
 
 @native
