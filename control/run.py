@@ -281,7 +281,9 @@ def connect() -> Run:
     """Join this user's one live run, and send the calls of this process to it. Use it in a `with` statement."""
     runs = live_runs()
     if len(runs) != 1:
-        raise UsageError(f"there are {len(runs)} live runs to choose from" if runs else "there is no live run")
+        raise UsageError(
+            f"there are {len(runs)} live runs; keep them apart with REFLEXARC_RUNS" if runs else "there is no live run"
+        )
     run = runs[0]()
     with _closed_on_error(run):
         run.take_calls()

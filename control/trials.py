@@ -245,7 +245,9 @@ def emergency_stop(probe: Probe) -> str:
         state = probe.settle()
         _require_release(probe, driven, state, "after the emergency stop")
         number = probe.send(command, state)
-        _require(probe.settle(number).head["received"] != number, "it obeyed a command during the emergency stop")
+        after = probe.settle(number).head  # a stepped device gives a receipt, and counts it as lost
+        is_dropped = after["received"] != number or after["lost"] != state.head["lost"]
+        _require(is_dropped, "it obeyed a command during the emergency stop")
     except ShortfallError:
         probe.link.send(Kind.RESET)
         raise

@@ -26,12 +26,13 @@ from reflexarc.drivers.kernel import (
     name_process,
     start_module,
 )
+from reflexarc.drivers.mailbox import Mailbox
 from reflexarc.drivers.ports.local import LocalPort
 from reflexarc.drivers.ports.port import LinkClosedError, Port, wait
 from reflexarc.drivers.ports.serial_line import SerialPort
 from reflexarc.drivers.ports.zeromq import ConnectingPort, ListeningPort
 from reflexarc.drivers.slots import decode_array, encode_plain
-from reflexarc.drivers.worker import Mailbox, Worker
+from reflexarc.drivers.worker import Worker
 
 _SLOWEST_REALTIME_PERIOD = 0.02
 USAGE_STATUS = 2

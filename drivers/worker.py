@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import queue
 import signal
 import struct
 import time
@@ -17,6 +16,7 @@ from reflexarc.drivers.driver import EMERGENCY_STOP, EPISODE_ENDED, Driver, mark
 from reflexarc.drivers.errors import DeviceError, explain
 from reflexarc.drivers.frames import COMMAND_HEAD, HEAD, STATE_HEAD, VERSION, Kind, Message
 from reflexarc.drivers.kernel import SignalTimer
+from reflexarc.drivers.mailbox import Mailbox
 from reflexarc.drivers.ports.port import Port, wait
 from reflexarc.drivers.profile import Profile
 from reflexarc.drivers.routines import Routines
@@ -29,25 +29,6 @@ _WRAP = 1 << 32
 _HEARTBEAT_SECONDS = 0.25
 _MOST_FRAMES_BEFORE_A_READ = 8
 _UNPACED_SECONDS = 0.001  # stands in for the period of a device that has none
-
-
-class Mailbox:
-    """Takes a driver's events and changes from any thread, and wakes the worker for them."""
-
-    def __init__(self) -> None:
-        self.events: queue.SimpleQueue[frames.Event] = queue.SimpleQueue()
-        self.has_changed = False
-        self.bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-
-    def emit(self, event: str, detail: dict[str, Any]) -> None:
-        message = frames.Event(str(event), detail)
-        frames.message_frame(0, message)  # so that detail which cannot be sent fails in the driver's own line
-        self.events.put(message)
-        os.eventfd_write(self.bell, 1)
-
-    def changed(self) -> None:
-        self.has_changed = True
-        os.eventfd_write(self.bell, 1)
 
 
 class Receipts:
@@ -223,11 +204,11 @@ class Worker:
         ahead = (number - receipts.received) % _WRAP
         is_late = not stepped and (_stamp() - stamp) % _WRAP > self._watchdog * 1000
         is_barred = (self._halted or trips != receipts.trips or is_late) and any(owners)
-        if not 0 < ahead < _WRAP // 2 or (is_barred and not stepped):
-            return None
-        if is_barred:  # the run waits for its receipt, though no step is taken
-            receipts.received, receipts.lost = number, receipts.lost + ahead
-            return self._send_state()
+        is_new = 0 < ahead < _WRAP // 2
+        if is_barred or not is_new:
+            if stepped and is_new:  # the run waits for its receipt, though no step is taken
+                receipts.received, receipts.lost = number, receipts.lost + ahead
+            return self._send_state() if stepped else None
 
         now = time.monotonic()
         if refusal := self._safety.refusal(values, owners):
@@ -257,7 +238,8 @@ class Worker:
 
     def _check_watchdog(self) -> None:
         self._watchdog_due = math.inf
-        if self._safety.is_off_safe or self._computes_safe:  # then the declared values are not the safe ones
+        # Where the driver computes the safe values, the declared ones are not safe.
+        if self._safety.is_driven if self._computes_safe else self._safety.is_off_safe:
             self._go_safe()
 
     def _go_safe(self) -> None:

@@ -4,7 +4,6 @@ import numpy as np
 
 from reflexarc.drivers.frames import COMMAND_HEAD, VERSION, Kind
 from reflexarc.reflex_engine.cycle.endings import end
-from reflexarc.reflex_engine.cycle.executions import close
 from reflexarc.reflex_engine.cycle.judging import judge_now
 from reflexarc.reflex_engine.cycle.native import (
     address_of,
@@ -159,5 +158,3 @@ def _count_steps(plan: Plan) -> None:
         if execution.serial and execution.is_active and execution.is_unsent:
             execution.is_unsent = False
             execution.steps += execution.output != 0
-            if execution.max_steps and execution.steps >= execution.max_steps:
-                close(plan, execution)

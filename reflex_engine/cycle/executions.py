@@ -54,6 +54,9 @@ def _advance(plan: Plan, execution: Execution, taken: int) -> None:
     if was_active:
         execution.elapsed += plan.heap[TIME] - execution.active_at
     execution.active_at = plan.heap[TIME]
+    has_taken_its_steps = 0 < execution.max_steps <= execution.steps
+    if has_taken_its_steps and not execution.is_closing and (execution.pace & plan.fresh or not execution.pace):
+        _close(plan, execution)  # only now, since a step lasts until its own device's next state
     if execution.is_closing:
         _await_receipts(plan, execution)
         return
@@ -69,7 +72,7 @@ def _advance(plan: Plan, execution: Execution, taken: int) -> None:
         execution.decisions = min(execution.decisions, execution.ticks)
     if execution.is_unsent and plan.clock_ns - execution.decided_ns < plan.patience_ns:
         return
-    if execution.pace & plan.fresh or not execution.pace or not execution.ticks:
+    if (execution.pace & plan.fresh or not execution.pace or not execution.ticks) and not has_taken_its_steps:
         _step(plan, execution)
         execution.is_active &= _has_the_body(plan, execution, taken)  # it may want more channels now
 
@@ -115,7 +118,7 @@ def _step(plan: Plan, execution: Execution) -> None:
     execution.output = _in_ring(plan, execution, due) if 0 <= due < execution.decisions else 0
     execution.is_unsent, execution.decided_ns = True, plan.clock_ns
     if execution.is_draining and (due >= execution.decisions or not execution.decisions):
-        close(plan, execution)
+        _close(plan, execution)
         _await_receipts(plan, execution)
 
 
@@ -232,7 +235,7 @@ def _note_what_it_drives(plan: Plan, execution: Execution) -> None:
 
 
 @native
-def close(plan: Plan, execution: Execution) -> None:
+def _close(plan: Plan, execution: Execution) -> None:
     execution.is_closing, execution.is_active, execution.output = True, False, 0
     execution.decided_ns = plan.clock_ns
 

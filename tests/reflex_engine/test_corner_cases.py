@@ -1,5 +1,6 @@
 """Slow drivers, slow functions and late answers, where they meet."""
 
+import itertools
 import math
 import threading
 import time
@@ -157,3 +158,22 @@ def test_a_guard_that_was_late_once_still_stops_the_command_of_the_next_cycle(ca
         with escalates("STOPPED"):
             act({"speed": 0.5}, seconds=30)
     assert max(entry["n"] for entry in cart.entries("speed") if entry["speed"]) <= last
+
+
+def test_one_step_on_a_slow_device_lasts_until_that_devices_next_state(cart):
+    (cart.folder / "fast").mkdir()
+    (cart.folder / "robot.toml").write_text(f"""
+[devices.slow]
+driver = "{cart.driver}"
+args = {{ folder = ".", max_hz = 4 }}
+
+[devices.fast]
+driver = "{cart.driver}"
+prefix = "fast_"
+args = {{ folder = "fast" }}
+""")
+    with reflexarc.start(cart.folder / "robot.toml", quiet=True):
+        assert reflexarc.act({"speed": 1})["steps"] == 1
+        eventually(lambda: not cart.is_moving)
+    driven, safe = next(pair for pair in itertools.pairwise(cart.entries("speed")) if pair[0]["speed"])
+    assert safe["n"] > driven["n"]

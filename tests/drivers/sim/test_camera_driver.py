@@ -10,7 +10,7 @@ from reflexarc import DeviceError, UsageError
 from reflexarc.drivers.attachment import resolved
 from reflexarc.drivers.camera import Camera
 from reflexarc.drivers.images import RING_LENGTH, ImageReader, ImageWriter
-from reflexarc.drivers.worker import Mailbox
+from reflexarc.drivers.mailbox import Mailbox
 
 
 @pytest.fixture
