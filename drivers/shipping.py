@@ -17,6 +17,7 @@ import cloudpickle
 from reflexarc.drivers.errors import UsageError, is_users_file
 
 MAX_SHIPPED_BYTES = 64 << 20
+_REBUILDERS = (__name__, "cloudpickle.cloudpickle")  # whose functions every pickle of a function names
 _registry_lock = threading.RLock()
 
 
@@ -28,6 +29,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._stand_ins: dict[int, types.CellType] = {}
 
     def reducer_override(self, value: object) -> Any:
+        if isinstance(value, types.FunctionType) and value.__module__ in _REBUILDERS:
+            return NotImplemented  # by name; finding that out for each would take half of the time
         if isinstance(value, types.CodeType):  # cloudpickle drops the file's name, which errors and compiling need
             return marshal.loads, (marshal.dumps(value),)
         reduced = self._reduce(value)

@@ -4,6 +4,7 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
+from types import FunctionType
 from typing import Any
 
 from reflexarc.drivers.errors import UsageError, unknown_name
@@ -51,6 +52,8 @@ def names(what: str, values: str | Iterable[str]) -> list[str]:
 
 def check_program(what: str, program: Callable[..., Any], gets_event: bool = False) -> None:
     """Refuse one that would fail for want of an argument, perhaps long after this call."""
+    if isinstance(program, FunctionType) and not (program.__code__.co_argcount or program.__code__.co_kwonlyargcount):
+        return  # the usual case, which `inspect` is slow to see
     try:
         parameters = inspect.signature(program).parameters.values()
     except ValueError:  # a built-in that does not say

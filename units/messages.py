@@ -227,7 +227,7 @@ class Tell(Request):
 
 
 class Ready(Request):
-    """A process forked ahead of need asks for its `Assignment`."""
+    """A process forked ahead of need has connected, and waits for its `Assignment`."""
 
 
 class End(Request):

@@ -6,6 +6,7 @@ import os
 import pickle
 import runpy
 import signal
+import socket
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,7 @@ import msgspec
 
 from reflexarc.drivers.errors import UsageError, explain, is_users_file
 from reflexarc.drivers.shipping import ship
+from reflexarc.reflex_engine.message_socket import MessageSocket
 from reflexarc.units import messages
 from reflexarc.units.connection import Connection, make_current
 from reflexarc.units.motion import control_for
@@ -25,17 +27,20 @@ CANCEL_SIGNAL = signal.SIGUSR1
 _LONGEST_PLAIN_RESULT = 4096
 
 
-def serve(output: int, folder: str, key: int, arbiter_pid: int) -> None:
+def serve(output: int, link: int, folder: str, key: int, arbiter_pid: int) -> None:
     for descriptor in (1, 2):
         os.dup2(output, descriptor)
     os.close(output)
     sys.stdout = sys.stderr = os.fdopen(1, "w", buffering=1, encoding="utf-8", errors="replace", closefd=False)
-    signal.pthread_sigmask(signal.SIG_BLOCK, [CANCEL_SIGNAL])
-    signal.signal(CANCEL_SIGNAL, _cancel)
     run = Connection(Path(folder), key, arbiter_pid)
     make_current(run)
+    arbiter = MessageSocket(socket.socket(fileno=link), messages.Assignment)
     _warm_up()
-    assignment = msgspec.convert(run.request(messages.Ready()), messages.Assignment)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [CANCEL_SIGNAL])
+    signal.signal(CANCEL_SIGNAL, _cancel)
+    run.request(messages.Ready())
+    if not (assignment := arbiter.await_one()):
+        return
     run.unit, run.restarts = assignment.unit, assignment.restart
     end = _run(assignment)
     with contextlib.suppress(OSError, ValueError):
@@ -45,10 +50,8 @@ def serve(output: int, folder: str, key: int, arbiter_pid: int) -> None:
 
 def _warm_up() -> None:
     """Touch now the memory that starting a program touches: after a fork, each first touch is a page fault."""
-
-    _call(pickle.loads(ship(lambda: None, "")), None)
+    _run(messages.Assignment(0, messages.Program(ship(lambda: os.getpid(), "")), None, False))
     control_for(lambda view: None, lambda view: view["time"] > 0, None, None)
-    msgspec.convert([0, [b""], None, False], messages.Assignment)
 
 
 def _cancel(*_: object) -> NoReturn:

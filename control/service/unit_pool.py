@@ -4,14 +4,17 @@ import codecs
 import contextlib
 import os
 import signal
+import socket
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from reflexarc.control.service.calls import Call
 from reflexarc.drivers.kernel import describe_exit
+from reflexarc.reflex_engine.message_socket import MessageSocket
 from reflexarc.units.connection import new_key
 from reflexarc.units.entries import MAX_OUTPUT_CHARS
+from reflexarc.units.messages import Assignment
 
 if TYPE_CHECKING:
     from reflexarc.control.service.service import Service
@@ -24,15 +27,24 @@ class UnitProcess:
     def __init__(self, run: "Service", on_exit: Callable[["UnitProcess", int], None]) -> None:
         self.key = new_key()
         self.output = ""
-        self.ready: Call | None = None
         self.on_exit: Callable[[int], None] = lambda code: on_exit(self, code)
         self._run = run
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._pipe, theirs = os.pipe()
         os.set_blocking(self._pipe, False)
-        self.forked = run.forks.fork("unit", [theirs], [str(run.folder), self.key, os.getpid()], self._exited)
+        ours, their_link = socket.socketpair()
+        self._link = MessageSocket(ours, None)
+        with their_link:
+            arguments = [str(run.folder), self.key, os.getpid()]
+            self.forked = run.forks.fork("unit", [theirs, their_link.fileno()], arguments, self._exited)
         os.close(theirs)
         run.reactor.watch(self._pipe, self.read_output)
+        run.reactor.watch_stream(self._link, lambda: run.reactor.close_stream(self._link))  # it sends nothing
+
+    def assign(self, assignment: Assignment) -> None:
+        """At once, and not as a reply: ZeroMQ's two threads on the way would delay the first line."""
+        self._link.post(assignment)
+        self._run.reactor.flush([self._link])
 
     def read_output(self) -> None:
         if self._pipe < 0:
@@ -54,6 +66,7 @@ class UnitProcess:
     def _exited(self, code: int) -> None:
         self.read_output()
         self._close_pipe()
+        self._run.reactor.close_stream(self._link)
         self.on_exit(code)
 
     def kill(self) -> None:
@@ -85,9 +98,8 @@ class UnitPool:
         return key in self._starting
 
     def on_ready(self, call: Call) -> None:
-        process = self._starting.pop(call.key)
-        process.ready = call
-        self._ready.append(process)
+        self._ready.append(self._starting.pop(call.key))
+        call.reply()
         self._hand_out()
 
     def _hand_out(self) -> None:
@@ -110,7 +122,6 @@ class UnitPool:
     def _on_spare_exit(self, process: UnitProcess, code: int) -> None:
         if self._starting.pop(process.key, None):
             self.trouble = f"a unit's process {describe_exit(code)} as it started\n{process.output}".strip()
-        self._run.desk.abandon_all(process.key)
         if process in self._ready:
             self._ready.remove(process)
         self._refill_soon()

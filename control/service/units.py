@@ -85,17 +85,15 @@ class Units:
 
     def launch(self, unit: Unit, program: messages.Program, event: Event | None = None) -> None:
         assignment = messages.Assignment(unit.id, program, (event.name, event.detail) if event else None, unit.restarts)
-
         self._run.trace.on_program(program)
 
         def take(process: UnitProcess) -> bool:
             if unit.is_ending:
                 return False
-            assert process.ready
             unit.process, unit.key, self.by_key[process.key] = process, process.key, unit
             unit.pid = process.forked.pid or None
             process.on_exit = lambda code: self._on_exit(unit, code)
-            process.ready.reply(assignment)
+            process.assign(assignment)
             self._run.turnstile.occupy(unit.id)
             return True
 

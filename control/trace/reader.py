@@ -1,6 +1,7 @@
 """Reads a trace, as far as it is whole."""
 
 import json
+import os
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,14 +11,22 @@ from typing import Any
 import msgspec
 import zstandard
 from mcap import records
+from mcap.data_stream import ReadDataStream
 from mcap.exceptions import McapError
-from mcap.stream_reader import StreamReader, breakup_chunk
+from mcap.opcode import Opcode
+from mcap.stream_reader import MAGIC_SIZE, breakup_chunk
 
 from reflexarc.control.trace import notes
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.slots import decode_array
 from reflexarc.reflex_engine.layout import Layout
 
+_RECORD_HEAD = struct.Struct("<BQ")
+_RECORDS: dict[Opcode, Any] = {
+    Opcode.METADATA: records.Metadata,
+    Opcode.CHUNK: records.Chunk,
+    Opcode.ATTACHMENT: records.Attachment,
+}
 _DAMAGE = (McapError, EOFError, ValueError, struct.error, zstandard.ZstdError)
 
 
@@ -32,7 +41,7 @@ class Trace:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.is_cut_short = False  # known once it has been read through
-        header = next((r for r in self._records() if isinstance(r, records.Metadata) and r.name == notes.HEADER), None)
+        header = next((r for r in self._records(Opcode.METADATA) if r.name == notes.HEADER), None)
         if header is None:
             raise UsageError(f"{path} is not a reflexarc trace")
         self.header = {name: json.loads(value) for name, value in header.metadata.items()}
@@ -40,10 +49,21 @@ class Trace:
             raise UsageError(f"{path} has trace format {self.header['format']}; upgrade reflexarc to read it")
         self.layout = Layout.from_description(self.header["devices"])
 
-    def _records(self) -> Iterator[records.McapRecord]:
+    def _records(self, opcode: Opcode) -> Iterator[Any]:
+        """Those of one kind. The library's own reader parses every index on the way, which takes most of its time."""
         try:
             with self.path.open("rb") as file:
-                yield from StreamReader(file, emit_chunks=True).records
+                size, position = os.fstat(file.fileno()).st_size, MAGIC_SIZE
+                while True:
+                    file.seek(position)
+                    found, length = _RECORD_HEAD.unpack(file.read(_RECORD_HEAD.size))
+                    position += _RECORD_HEAD.size + length
+                    if position > size:
+                        raise EOFError
+                    if found == Opcode.FOOTER:
+                        return
+                    if found == opcode:
+                        yield _RECORDS[opcode].read(ReadDataStream(file))
         except OSError as error:
             raise UsageError(f"cannot read the trace {self.path}: {error.strerror}") from None
         except _DAMAGE:
@@ -52,9 +72,9 @@ class Trace:
     def messages(self, is_wanted: Callable[[str], bool]) -> Iterator[Message]:
         """In the order in which they were written, which across topics is not quite that of their times."""
         topics: dict[int, str] = {}
-        for chunk in self._records():
+        for chunk in self._records(Opcode.CHUNK):
             try:
-                contents = breakup_chunk(chunk, validate_crc=True) if isinstance(chunk, records.Chunk) else []
+                contents = breakup_chunk(chunk, validate_crc=True)
             except _DAMAGE:
                 self.is_cut_short = True
                 return
@@ -67,15 +87,14 @@ class Trace:
 
     def tape_and_edits(self) -> tuple[bytearray, list[notes.Edit]]:
         tape, edits = bytearray(), list[notes.Edit]()
-        for record in self._records():
-            if isinstance(record, records.Attachment):
-                try:
-                    data = zstandard.decompress(record.data)
-                except zstandard.ZstdError:
-                    self.is_cut_short = True
-                    break
-                if record.name == notes.TAPE_ATTACHMENT:
-                    tape += data
-                elif record.name == notes.EDITS_ATTACHMENT:
-                    edits += msgspec.msgpack.decode(data, type=list[notes.Edit], ext_hook=decode_array)
+        for record in self._records(Opcode.ATTACHMENT):
+            try:
+                data = zstandard.decompress(record.data)
+            except zstandard.ZstdError:
+                self.is_cut_short = True
+                break
+            if record.name == notes.TAPE_ATTACHMENT:
+                tape += data
+            elif record.name == notes.EDITS_ATTACHMENT:
+                edits += msgspec.msgpack.decode(data, type=list[notes.Edit], ext_hook=decode_array)
         return tape, edits
