@@ -134,7 +134,8 @@ def main() -> None:
     app.add_typer(trace_commands.app, name="trace")
     for entry in importlib.metadata.entry_points(group=COMMANDS):
         app.command(entry.name)(entry.load())
-    signal.signal(signal.SIGTERM, _interrupt)
+    for number in (signal.SIGINT, signal.SIGTERM):  # a shell starts its background jobs with SIGINT ignored
+        signal.signal(number, _interrupt)
     try:
         app()
     except (DeviceError, UsageError) as error:
