@@ -145,6 +145,7 @@ def main() -> int:
             print(f"{assignment.attachment.name}: {reason}", file=sys.stderr)
         return USAGE_STATUS if is_usage else 1
     finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it is leaving already
         if port:
             port.close()
     return 0

@@ -176,6 +176,7 @@ class DeviceLink:
     def close(self) -> None:
         self._is_closing = True
         self._timer.cancel()
-        if self.process and not self.profile:  # it may be stuck in open(), where it watches no socket
+        may_be_opening = self._socket and not (self.profile or self.attachment.is_remote)
+        if self.process and may_be_opening:  # in open() it watches no socket
             self.process.terminate()
         self._hang_up()
