@@ -35,7 +35,7 @@ class AbsentDevice(DeviceLink):
 
 class Player:
     def __init__(self, run: "Service", replay: Replay) -> None:
-        self._run, self._is_faithful = run, replay.is_faithful
+        self._run = run
         edits = msgspec.msgpack.decode(Path(replay.edits).read_bytes(), type=list[Edit], ext_hook=decode_array)
         self._edits = deque(edits)
         self._allocated: dict[tuple[int, str], int] = {}  # by an execution's row and its field

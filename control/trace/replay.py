@@ -20,6 +20,8 @@ from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.slots import encode_plain
 from reflexarc.units import messages
 
+Rises = tuple[Counter[str], dict[str, float]]  # by node: how often it came to hold, and when it first did
+
 
 def replay(trace: Trace, program: Path | None) -> int:
     """Returns the exit status."""
@@ -37,9 +39,11 @@ def replay(trace: Trace, program: Path | None) -> int:
         print(f"The recording has a gap after {recorded.times[-1]:.3f} s, and is replayed up to there.")
     with tempfile.TemporaryDirectory() as folder:
         result, error = _play(trace, tape, edits, program, Path(folder))
-        replayed = read_cycles(result.tape_and_edits()[0])
+        new_tape, new_edits = result.tape_and_edits()
+        replayed = read_cycles(new_tape)
         if program:
-            print(*tell_story(result), *_changes(_node_names(edits), recorded, result, replayed), sep="\n")
+            changes = _changes(_rises(edits, recorded), _rises(new_edits, replayed))
+            print(*tell_story(result), *changes, sep="\n")
             return int(bool(error))
     verdict = compare(trace.layout, recorded, replayed, _node_names(edits))
     if len(replayed.numbers) < len(recorded.numbers) and not verdict.difference:
@@ -83,9 +87,9 @@ def _node_names(edits: list[Edit]) -> dict[int, str]:
     return {step[1]: step[2] for edit in edits for step in edit.steps if step[0] == "name"}
 
 
-def _changes(recorded_names: dict[int, str], recorded: Cycles, result: Trace, replayed: Cycles) -> Iterator[str]:
+def _changes(recorded: Rises, replayed: Rises) -> Iterator[str]:
     """How often each node came to hold, and when it first did, in the recording and under the new program."""
-    sides = [_rises(recorded_names, recorded), _rises(_node_names(result.tape_and_edits()[1]), replayed)]
+    sides = [recorded, replayed]
     yield f"\n{'node':30}{'in the recording':32}with this program"
     for name in dict.fromkeys([*sides[0][0], *sides[1][0]]):
         said = [
@@ -96,7 +100,8 @@ def _changes(recorded_names: dict[int, str], recorded: Cycles, result: Trace, re
     yield "The states are the recorded ones: the robot does not answer the new commands."
 
 
-def _rises(names: dict[int, str], cycles: Cycles) -> tuple[Counter[str], dict[str, float]]:
+def _rises(edits: list[Edit], cycles: Cycles) -> Rises:
+    names = _node_names(edits)
     times = dict(zip(cycles.numbers, cycles.times, strict=True))
     counts: Counter[str] = Counter()
     firsts: dict[str, float] = {}
