@@ -2,6 +2,7 @@
 
 import socket
 import subprocess
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,11 @@ from reflexarc.reflex_engine.translator.cache import is_compiled
 from reflexarc.reflex_engine.translator.description import Description
 from reflexarc.reflex_engine.translator.loader import load
 from reflexarc.reflex_engine.translator.translate import Translation, Untranslatable, translate
+
+# numba never gives back what a shape took, in the process that loads it or in the one that compiles it.
+MAX_SHAPES = 2_000
+_SHAPES_A_COMPILER = 50
+_COMPILER_IDLE_SECONDS, _COMPILING_SECONDS = 30.0, 300.0
 
 _decode_description = msgspec.msgpack.Decoder(Description).decode
 
@@ -32,6 +38,7 @@ class Binder:
         self._addresses: dict[str, int] = {}
         self.compiler: MessageSocket | None = None
         self._compiler_process: subprocess.Popen[bytes] | None = None
+        self._compiler_jobs, self._asked_at = 0, 0.0
 
     @property
     def has_work(self) -> bool:
@@ -51,6 +58,7 @@ class Binder:
                 self._senses = order.senses
 
     def translate_one(self) -> None:
+        self.rest()
         _, order = self._untranslated.popitem()  # the newest: a controller must not wait behind a whole tree
         description = _decode_description(order.description)
         try:
@@ -59,6 +67,11 @@ class Binder:
             self._answer(orders.NotCompiled(order.serial, order.attempt, refusal.line, refusal.reason))
             return
         source = translation.source
+        is_new = source not in self._addresses and source not in self._uncompiled
+        if is_new and len(self._addresses) + len(self._uncompiled) >= MAX_SHAPES:
+            reason = f"the run is at its limit of {MAX_SHAPES:,} different pieces of compiled code"
+            self._answer(orders.NotCompiled(order.serial, order.attempt, description.line, reason))
+            return
         if source not in self._uncompiled and (source in self._addresses or is_compiled(source)):
             self._bind(order, translation)
             return
@@ -78,18 +91,21 @@ class Binder:
         )
 
     def _compile_next(self) -> None:
+        if self._compiler_jobs >= _SHAPES_A_COMPILER:
+            self._end_compiler()
         if not self.compiler:
             ours, theirs = socket.socketpair()
             with theirs:
                 self._compiler_process = start_module("reflex_engine.compiler", theirs.fileno(), fds=[theirs.fileno()])
             self.compiler = MessageSocket(ours, str)
+        self._compiler_jobs, self._asked_at = self._compiler_jobs + 1, time.monotonic()
         self.compiler.send(next(iter(self._uncompiled)))
 
     def hear_compiler(self) -> None:
         assert self.compiler
         errors = self.compiler.receive()
         if self.compiler.is_closed:
-            self.rest()
+            self._end_compiler()
             errors = ["the compiler's process ended while compiling it"] if self._uncompiled else []
         for error in errors:
             for order, translation, line in self._uncompiled.pop(next(iter(self._uncompiled))):
@@ -101,9 +117,16 @@ class Binder:
                 self._compile_next()
 
     def rest(self) -> None:
-        """Give back the compiler's memory, if it has nothing to do."""
-        if self.compiler and self._compiler_process and (self.compiler.is_closed or not self._uncompiled):
+        """Give back the memory of a compiler that has long had nothing to do, and kill one that is stuck."""
+        waited = time.monotonic() - self._asked_at
+        if not self._uncompiled and waited > _COMPILER_IDLE_SECONDS:
+            self._end_compiler()
+        elif self._compiler_process and waited > _COMPILING_SECONDS:
+            self._compiler_process.kill()  # its socket closes, and the shape is answered for then
+
+    def _end_compiler(self) -> None:
+        if self.compiler and self._compiler_process:
             self.compiler.close()
             self._compiler_process.kill()
             self._compiler_process.wait()
-            self.compiler = None
+        self.compiler, self._compiler_process, self._compiler_jobs = None, None, 0
