@@ -23,6 +23,15 @@ def bench(
     reactive_budget_ms: BudgetOption = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw the costs beside the budget.")] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="PART", help=f"One of: {', '.join(PARTS)}.")] = None,
+    faults: Annotated[
+        bool, typer.Option("--faults", help="Break runs of its own in every way, and see if the device is safe.")
+    ] = False,
+    trials: Annotated[int, typer.Option(min=1, help="With --faults: how often a process is broken.")] = 1000,
+    lanes: Annotated[int, typer.Option(min=1, max=16, help="With --faults: how many runs go side by side.")] = 2,
+    seed: Annotated[int, typer.Option(help="With --faults or --soak: it chooses the moments.")] = 0,
+    soak: Annotated[
+        float | None, typer.Option(metavar="MINUTES", help="See if a busy run's memory stays flat for so long.")
+    ] = None,
     quick: Annotated[
         bool, typer.Option("--quick", help="A tenth of the samples: it shows that the bench works.")
     ] = False,
@@ -33,6 +42,14 @@ def bench(
     Without FILE, measure reflexarc itself, beside its peers. Exits with 1 if it does not fit, or a target is missed.
     """
     effort = 0.1 if quick else 1.0
+    if faults or soak is not None:
+        if (faults and soak is not None) or any(one is not None for one in (file, robot, arg, hz, seconds, plot)):
+            raise UsageError("--faults and --soak each go alone, on a device of their own, with no FILE or --robot")
+        from reflexarc.bench.faults.report import run_faults, run_soak
+
+        if soak is not None:
+            raise typer.Exit(run_soak(soak, seed, as_json))
+        raise typer.Exit(run_faults(only or [], math.ceil(trials * effort), seed, lanes, as_json))
     if file is None:
         if any(option is not None for option in (robot, arg, hz, seconds, reactive_budget_ms, plot)):
             raise UsageError("name the program to bench: reflexarc bench FILE --robot R")

@@ -69,6 +69,11 @@ def end_with_parent(how: signal.Signals = signal.SIGKILL) -> None:
     _libc.prctl(_PR_SET_PDEATHSIG, how)
 
 
+def wake_with_parent() -> None:
+    """For a process that clears up when its parent has gone: if it is stopped then, nobody else is left to end it."""
+    end_with_parent(signal.SIGCONT)
+
+
 def start_module(module: str, *arguments: object, fds: Iterable[int] = (), **options: Any) -> subprocess.Popen[bytes]:
     """Run one of our modules as a process of its own, out of reach of the terminal's Ctrl-C."""
     command = [sys.executable, "-P", "-m", f"reflexarc.{module}", *map(str, arguments)]

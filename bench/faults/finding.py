@@ -18,6 +18,7 @@ class Finding:
     median_ms: float | None = None
     notes: tuple[str, ...] = ()
     """Each unsafe trial, and each that a stall of the machine delayed, in a line."""
+    how_soon: str = ""
 
     @classmethod
     def of(

@@ -14,7 +14,7 @@ import numpy as np
 from reflexarc.control.trace import notes
 from reflexarc.control.trace.writer import TraceWriter
 from reflexarc.drivers.frames import STATE_HEAD, StateShape
-from reflexarc.drivers.kernel import name_process
+from reflexarc.drivers.kernel import name_process, wake_with_parent
 from reflexarc.drivers.slots import SENSE_SLOTS, decode_plain, encode_plain, offsets, read_sense, read_signal
 from reflexarc.reflex_engine.layout import Device, Layout
 from reflexarc.reflex_engine.message_socket import ByteStream, MessageSocket
@@ -184,6 +184,7 @@ def _record(arbiter: MessageSocket, door: socket.socket) -> None:
 
 def main() -> None:
     name_process("recorder")
+    wake_with_parent()
     os.nice(5)
     arbiter = MessageSocket(socket.socket(fileno=int(sys.argv[1])), notes.AnyNote)
     try:

@@ -1,0 +1,75 @@
+"""Kills and freezes every process of a run, at seeded moments, in a few lanes side by side."""
+
+import contextlib
+import random
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
+
+import msgspec
+
+from reflexarc.bench.faults.cases import CASES, Case, Promise
+from reflexarc.bench.faults.finding import Finding
+from reflexarc.bench.faults.lane import Work
+from reflexarc.bench.faults.scratch import scratch_folder
+from reflexarc.bench.faults.stalls import watching_for_stalls
+from reflexarc.bench.faults.trial import ACTIVITIES, Order, Outcome
+from reflexarc.drivers.errors import DeviceError
+from reflexarc.drivers.kernel import describe_exit, start_module
+
+WATCHDOG_MS = 50.0  # a device's default
+
+
+def draw_orders(count: int, seed: int, cases: Sequence[Case] = CASES) -> list[Order]:
+    """Every case in turn, each with every activity in turn."""
+    chance, activities, orders = random.Random(seed), list(ACTIVITIES), []
+    for number in range(count):
+        lap, place = divmod(number, len(cases))
+        activity = activities[(seed + lap + place) % len(activities)]
+        orders.append(Order(CASES.index(cases[place]), activity, chance.getrandbits(32)))
+    chance.shuffle(orders)
+    return orders
+
+
+def carry_out(
+    orders: list[Order], lanes: int = 1, watchdog_ms: float = WATCHDOG_MS, on_outcome: Callable[[], object] = int
+) -> list[Outcome]:
+    orders = sorted(orders, key=lambda order: CASES[order.case].is_remote)  # those need a run of another kind
+
+    def listen(lane: Popen[bytes]) -> Iterator[Outcome]:
+        for line in lane.stdout or ():
+            yield msgspec.json.decode(line, type=Outcome)
+            on_outcome()
+        if lane.wait():
+            raise DeviceError(f"the fault bench {describe_exit(lane.returncode)}")
+
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(scratch_folder())
+        stack.enter_context(watching_for_stalls(folder / "stalls"))
+        pool, started = stack.enter_context(ThreadPoolExecutor(lanes)), []
+        for number in range(lanes):
+            work = Work(orders[number::lanes], str(folder / str(number)), watchdog_ms, str(folder / "stalls"))
+            started.append(stack.enter_context(_start_lane(work)))
+            stack.callback(started[-1].terminate)
+        return [outcome for heard in pool.map(lambda lane: list(listen(lane)), started) for outcome in heard]
+
+
+def _start_lane(work: Work) -> Popen[bytes]:
+    Path(work.folder).mkdir()
+    Path(work.folder, "work").write_bytes(msgspec.json.encode(work))
+    return start_module("bench.faults.lane", Path(work.folder, "work"), stdin=DEVNULL, stdout=PIPE)
+
+
+def sum_up(outcomes: list[Outcome]) -> Iterator[Finding]:
+    """Where the robot should stop by itself, the times are of that alone, and not of a guard that came first."""
+    for number, case in enumerate(CASES):
+        if own := [outcome for outcome in outcomes if outcome.order.case == number]:
+            timed = [outcome for outcome in own if case.promise is Promise.GUARDS or not outcome.by_guard]
+            times = [outcome.ms_to_safe for outcome in timed if outcome.ms_to_safe is not None]
+            notes = [f"UNSAFE, {one.order.activity}: {one.trouble}" for one in own if one.trouble]
+            notes += [f"delayed by the machine, {one.order.activity}: {one.stall}" for one in own if one.stall]
+            unsafe = sum(bool(outcome.trouble) for outcome in own)
+            finding = Finding.of(case.failure, case.outcome, len(own), unsafe, times, notes)
+            yield replace(finding, how_soon=case.promise.value)
