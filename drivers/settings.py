@@ -11,12 +11,12 @@ Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 Pixels = Annotated[int, msgspec.Meta(gt=0, le=8192)]
 
 
-def checked_settings(given: object, kind: type[Settings], what: str) -> Settings:
+def checked_settings(given: object, kind: type[Settings], what: str, strict: bool = True) -> Settings:
     """`given` as a `kind`. `what` is the word for one of its names, in the error for an unknown one."""
     for name in given if isinstance(given, dict) else ():
         if name not in kind.__struct_fields__:
             raise UsageError(unknown_name(what, name, kind.__struct_fields__))
     try:
-        return msgspec.convert(given, kind)
+        return msgspec.convert(given, kind, strict=strict)
     except msgspec.ValidationError as error:
         raise UsageError(str(error).replace("$.", "")) from None

@@ -1,6 +1,8 @@
 """The port over a serial line. A frame and its CRC-32 are COBS-encoded, between zero bytes."""
 
 import contextlib
+import os
+import termios
 import zlib
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from reflexarc.drivers.ports.port import LinkClosedError, Port
 
 DEFAULT_BAUD = 115_200
 _LONGEST_ENCODED = cobs.max_encoded_length(MAX_FRAME_BYTES + 4)
+_KIND_AT = 2  # in an encoded frame: after COBS's first count, and the version
 _STABLE_NAMES = Path("/dev/serial/by-id")
 
 
@@ -25,6 +28,9 @@ class Deframer:
 
     def __init__(self) -> None:
         self._partial = bytearray()
+
+    def is_amid(self, kind: Kind) -> bool:
+        return self._partial[_KIND_AT : _KIND_AT + 1] == bytes([kind])
 
     def feed(self, data: bytes) -> list[bytes]:
         *finished, rest = data.split(b"\0")
@@ -47,14 +53,22 @@ def stable_name(port: str, names: Path = _STABLE_NAMES) -> str:
 
 
 def open_serial(port: str, baud: int) -> serial.Serial:
-    """Open a port for this process alone, with reads and writes that never wait."""
+    """Open a port for this process alone, with reads that never wait. Write to it with `write_some`."""
     try:
-        return serial.Serial(port, baud, timeout=0, write_timeout=0, exclusive=True)
+        return serial.Serial(port, baud, timeout=0, exclusive=True)
     except (OSError, ValueError) as error:
         cause = error.__context__
         if isinstance(cause, BlockingIOError):
             raise DeviceError(f"the serial port {port} is in use by another program") from None
         raise DeviceError(f"cannot open the serial port {port}: {getattr(cause, 'strerror', error)}") from None
+
+
+def write_some(line: serial.Serial, data: bytes) -> int:
+    """Write as much as fits. pyserial's own write spins for as long as nothing does, even with a timeout of 0."""
+    try:
+        return os.write(line.fileno(), data)
+    except BlockingIOError:
+        return 0
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -70,16 +84,24 @@ class SerialPort(Port):
         self._line = open_serial(*split_address(address))
         self._deframer = Deframer()
         self._backlog = b""
+        self._has_heard = False  # since the last hello
         self.readers = [self._line.fileno()]
 
     def receive(self, ready: list[int]) -> list[bytes]:
         try:
             self._flush()
-            return self._deframer.feed(self._line.read(65_536)) if self.readers[0] in ready else []
+            if self.readers[0] not in ready:
+                return []
+            self._has_heard = True
+            return self._deframer.feed(self._line.read(65_536))
         except OSError:
             raise LinkClosedError(f"the serial port {self._line.port} has gone") from None
 
     def send(self, frame: bytes) -> None:
+        if frame[1] == Kind.HELLO:
+            has_heard, self._has_heard = self._has_heard, False
+            if has_heard and self._deframer.is_amid(Kind.PROFILE):
+                return  # each would be answered, and on a slow line those profiles would hold up the first state
         with contextlib.suppress(OSError):  # the next receive reports it
             # On a line that is too slow, a queue of states would only grow stale.
             is_behind = frame[1] == Kind.STATE and (self._backlog or self._line.out_waiting > len(frame))
@@ -89,9 +111,11 @@ class SerialPort(Port):
 
     def _flush(self) -> None:
         if self._backlog:
-            with contextlib.suppress(serial.SerialTimeoutException):
-                self._backlog = self._backlog[self._line.write(self._backlog) :]
+            self._backlog = self._backlog[write_some(self._line, self._backlog) :]
         self.writers = self.readers if self._backlog else ()
 
     def close(self) -> None:
+        if self._backlog:  # the line is stuck, and closing would wait half a minute for it
+            with contextlib.suppress(termios.error):
+                self._line.reset_output_buffer()
         self._line.close()

@@ -8,7 +8,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 
 from reflexarc.drivers.errors import DeviceError
-from reflexarc.drivers.ports.serial_line import open_serial
+from reflexarc.drivers.ports.serial_line import open_serial, write_some
 from reflexarc.drivers.servos.family import SERVO_IDS, Block, Family
 
 SETUP_SECONDS = 1.0
@@ -126,10 +126,9 @@ class Bus:
 
     def _send(self, packet: bytes) -> None:
         try:
-            os.write(self._descriptor, packet)
-        except BlockingIOError:
-            self._line.reset_output_buffer()  # goals that are stuck in a queue must not run later
-        except OSError:
+            if write_some(self._line, packet) < len(packet):
+                self._line.reset_output_buffer()  # goals that are stuck in a queue must not run later
+        except (OSError, termios.error):
             raise self._gone() from None
 
     def _receive(self, deadline: float) -> bytes:

@@ -18,7 +18,8 @@ from reflexarc.drivers.servos.family import RADIANS_PER_TICK, TICKS_PER_TURN, TI
 from reflexarc.drivers.servos.feetech import FEETECH
 from reflexarc.drivers.servos.joint import JOINT_SIGNALS, Joint
 from reflexarc.drivers.servos.monitor import MEASURED, Monitor, measured_block, no_answer
-from reflexarc.drivers.servos.options import checked_options
+from reflexarc.drivers.servos.options import Options
+from reflexarc.drivers.settings import checked_settings
 
 _USUAL_HZ, _USUAL_WATCHDOG_MS = 100, 150
 _LONGEST_TIMEOUT_UNITS = 127
@@ -37,7 +38,7 @@ class ServoChain(Driver):
         if not port:
             raise UsageError("name the servos' serial port after the driver and a colon, as in feetech:/dev/ttyUSB0")
         self.port = str(port)  # public, so that a run can tell two chains apart when they are given as objects
-        self._options = checked_options(options)
+        self._options = checked_settings(options, Options, "servo setting", strict=False)
 
     def open(self) -> None:
         with contextlib.ExitStack() as on_failure:

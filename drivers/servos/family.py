@@ -14,6 +14,7 @@ VOLTS_PER_UNIT = 0.1
 TIMEOUT_UNIT_MS = 20
 SERVO_IDS = range(253)
 BROADCAST = 0xFE
+_LONGEST_PACKET = 1024  # as in the Dynamixel SDK
 
 
 class Instruction(IntEnum):
@@ -136,7 +137,9 @@ class Family(ABC):
             body = start + lead + 1 + width
             end = body + int.from_bytes(stream[body - width : body], "little")
             resume = start + 1  # a damaged length must not hide the packets after it
-            if end > len(stream):
+            if end - start > _LONGEST_PACKET or stream[start + lead : start + lead + 1] > bytes([BROADCAST]):
+                pass  # no servo sends that, so it is noise before a header, or a damaged length
+            elif end > len(stream):
                 unfinished = start if unfinished is None else unfinished
             elif end - width > body and self.check(stream[start : end - width]) == stream[end - width : end]:
                 packets.append((stream[start + lead], self.unstuff(stream[body : end - width])))

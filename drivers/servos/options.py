@@ -1,16 +1,14 @@
 """The settings of a chain of servos, as the user gives them."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 
-from reflexarc.drivers.errors import UsageError, unknown_name
 from reflexarc.drivers.servos.family import SERVO_IDS
 from reflexarc.drivers.servos.joint import JOINT_SIGNALS
+from reflexarc.drivers.settings import Positive
 
 ServoId = Annotated[int, msgspec.Meta(ge=SERVO_IDS[0], le=SERVO_IDS[-1])]
-Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 
 
 class Options(msgspec.Struct, frozen=True):
@@ -35,13 +33,3 @@ class Options(msgspec.Struct, frozen=True):
 
     def name_of(self, servo: int) -> str:
         return self.names[self.ids.index(servo)] if self.names else f"servo{servo}"
-
-
-def checked_options(given: Mapping[str, Any]) -> Options:
-    for name in given:
-        if name not in Options.__struct_fields__:
-            raise UsageError(unknown_name("servo setting", name, Options.__struct_fields__))
-    try:
-        return msgspec.convert(given, Options, strict=False)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"the servos' settings: {error}") from None

@@ -213,7 +213,7 @@ def test_an_unpowered_bus_is_one_clear_message(bus, open_driver):
     [
         ({"id": [1]}, "did you mean 'ids'"),
         ({"ids": [1, 1]}, "1 is given twice"),
-        ({"ids": [254]}, r"<= 252 - at `\$.ids\[0\]`"),
+        ({"ids": [254]}, r"<= 252 - at `ids\[0\]`"),
         ({"names": ["pan"]}, "1 names need as many ids, not 0"),
         ({"ids": [1], "names": ["load"]}, "cannot be called 'load'"),
         ({"on_exit": "drop"}, "'drop'"),
