@@ -29,6 +29,9 @@ class Kind(IntEnum):
     MESSAGE = 10
 
 
+# What decoding raises for bad bytes. NumPy parses the name of an array's type as Python.
+MALFORMED = (ArithmeticError, RecursionError, SyntaxError, TypeError, ValueError, msgspec.DecodeError)
+
 CYCLE_KINDS = frozenset(map(int, (Kind.STATE, Kind.COMMAND, Kind.READ)))
 
 _HEAD_FIELDS = [("version", "B"), ("kind", "B"), ("connection", "H"), ("number", "I")]
@@ -132,6 +135,8 @@ _decode_message = msgspec.msgpack.Decoder(
 
 
 def frame(kind: Kind, connection: int, number: int = 0, body: bytes = b"") -> bytes:
+    if len(body) > MAX_FRAME_BYTES - HEAD.size:
+        raise ValueError(f"{len(body):,} bytes are over a frame's limit of {MAX_FRAME_BYTES:,}")
     return HEAD.pack(VERSION, kind, connection, number) + body
 
 
@@ -140,27 +145,27 @@ def fault_frame(connection: int, reason: str, is_usage: bool = False) -> bytes:
 
 
 def message_frame(connection: int, message: Message) -> bytes:
-    body = encode_plain(message)
-    if len(body) > MAX_FRAME_BYTES - HEAD.size:
-        raise ValueError(f"{len(body):,} bytes are over a frame's limit of {MAX_FRAME_BYTES:,}")
-    return frame(Kind.MESSAGE, connection, body=body)
+    return frame(Kind.MESSAGE, connection, body=encode_plain(message))
 
 
 def read_message(data: bytes) -> Message | None:
     """The message in a frame, or `None` if there is no valid one."""
     try:
         message: Message = _decode_message(data[HEAD.size :])
-    except (msgspec.DecodeError, TypeError, ValueError):
+    except MALFORMED:
         return None
     return message
 
 
 def profile_frame(connection: int, profile: Profile, halted: bool) -> bytes:
-    return frame(Kind.PROFILE, connection, halted, json.dumps(profile.describe()).encode())
+    try:
+        return frame(Kind.PROFILE, connection, halted, json.dumps(profile.describe()).encode())
+    except ValueError as error:
+        raise DeviceError(f"its profile is too long: {error}; put like signals into arrays") from None
 
 
 def read_profile(data: bytes) -> Profile:
     try:
         return Profile.from_description(json.loads(data[HEAD.size :]))
-    except (AttributeError, RecursionError, TypeError, ValueError) as error:
+    except (AttributeError, *MALFORMED) as error:
         raise DeviceError(f"its profile is not valid: {error}") from None

@@ -1,6 +1,7 @@
 """What a device says about itself: its signals, its inputs and its timing."""
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import Any, Literal, Self
@@ -13,7 +14,9 @@ from reflexarc.drivers.errors import UsageError, unknown_name
 RESERVED_SIGNALS = ("facts", "sensed", "was", "unchanged", "units", "time", "dt", "age", "elapsed", "command")
 RESERVED_INPUTS = ("log", "priority")
 MAX_INPUTS = 256
+MAX_ELEMENTS = 1 << 30
 DEFAULT_WATCHDOG_MS = 50.0
+_SMALLEST_TIMING, _LARGEST_TIMING = 1e-6, 1e8  # so that each, in nanoseconds, is a 64-bit number above 0
 
 _KINDS: dict[object, str] = {float: "float", int: "int", bool: "bool", str: "text"}
 
@@ -23,10 +26,27 @@ def _normalise(declaration: object, **values: object) -> None:
         object.__setattr__(declaration, name, value)
 
 
+def _check_types(declaration: object, texts: tuple[str, ...], flags: tuple[str, ...]) -> None:
+    """A profile may come over a wire, where `"physical": null` must not pass for false."""
+    for name in texts:
+        _check_text(name, getattr(declaration, name))
+    for name in flags:
+        if (value := getattr(declaration, name)) not in (True, False):
+            raise UsageError(f"{name} is True or False, not {value!r:.100}")
+        _normalise(declaration, **{name: bool(value)})
+
+
+def _check_text(what: str, value: object) -> None:
+    if not isinstance(value, str) or value.encode(errors="replace").decode() != value:
+        raise UsageError(f"{what} must be text, not {value!r:.100}")
+
+
 def _checked_shape(shape: int | tuple[int, ...]) -> tuple[int, ...]:
     lengths = (shape,) if isinstance(shape, int) else tuple(shape)
     if not all(isinstance(length, int | np.integer) and length > 0 for length in lengths):
         raise UsageError(f"a shape is made of positive whole numbers, not {shape!r}")
+    if len(lengths) > 32 or math.prod(map(int, lengths)) > MAX_ELEMENTS:
+        raise UsageError(f"the shape {shape!r:.100} is too large")
     return tuple(map(int, lengths))
 
 
@@ -56,8 +76,11 @@ class Signal:
             raise UsageError("a text signal has no shape")
         if self.kind == "image" and len(self.shape) not in (2, 3):
             raise UsageError("an image needs shape=(height, width) or (height, width, colours)")
-        if not self.noise >= 0:
+        if not 0 <= self.noise <= sys.float_info.max:
             raise UsageError(f"noise is 0 or more, not {self.noise!r}")
+        if not (isinstance(self.max_bytes, int) and 0 < self.max_bytes <= MAX_ELEMENTS):
+            raise UsageError(f"max_bytes is a whole number above 0, not {self.max_bytes!r:.100}")
+        _check_types(self, ("unit", "description"), ("nan",))
 
     @property
     def slots(self) -> int:
@@ -90,6 +113,7 @@ class Input:
     def __post_init__(self) -> None:
         shape = _checked_shape(self.shape) or np.shape(self.low) or np.shape(self.high)
         _normalise(self, shape=shape)
+        _check_types(self, ("unit", "description", *([] if self.channel is None else ["channel"])), ("whole",))
         low, high = self._numbers("low"), self._numbers("high")
         if not np.all(low <= high):
             raise UsageError(f"an input's low limit {low} must not be above its high limit {high}")
@@ -144,6 +168,9 @@ class Profile:
 
     def __post_init__(self) -> None:
         _normalise(self, actions=tuple(self.actions), routines=tuple(self.routines))
+        _check_types(self, ("reflexes",), ("physical", "pauses", "senses"))
+        for name in (*self.state, *self.inputs, *self.actions, *self.routines):
+            _check_text("a name", name)
         _check_names(self.state, Signal, RESERVED_SIGNALS)
         _check_names(self.inputs, Input, RESERVED_INPUTS)
         self._check_inputs()
@@ -169,8 +196,10 @@ class Profile:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
                 raise UsageError(f"{name} must be a number above 0, not {value!r}")
-        if not 0 <= self.reaction_delay_ms < math.inf:
-            raise UsageError(f"reaction_delay_ms must be 0 or more, not {self.reaction_delay_ms!r}")
+            if value is not None and not _SMALLEST_TIMING <= value <= _LARGEST_TIMING:
+                raise UsageError(f"{name} must be from {_SMALLEST_TIMING:g} to {_LARGEST_TIMING:g}, not {value!r:.100}")
+        if not 0 <= self.reaction_delay_ms <= _LARGEST_TIMING:
+            raise UsageError(f"reaction_delay_ms must be from 0 to {_LARGEST_TIMING:g}, not {self.reaction_delay_ms!r}")
         if self.reaction_delay_ms and not (self.max_hz or self.step_seconds):
             raise UsageError("reaction_delay_ms is counted in cycles, so it needs max_hz or step_seconds")
         if self.watchdog_seconds <= self.period:
