@@ -1,12 +1,11 @@
 """The worker: it paces a driver, answers a run's frames, and makes the device safe when the run falls silent."""
 
-import contextlib
 import math
 import os
 import signal
 import struct
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 from reflexarc.drivers import frames
 from reflexarc.drivers.driver import EMERGENCY_STOP, EPISODE_ENDED, Driver, marked_methods
 from reflexarc.drivers.errors import DeviceError, explain
+from reflexarc.drivers.first_read import read_first
 from reflexarc.drivers.frames import COMMAND_HEAD, HEAD, STATE_HEAD, VERSION, Kind, Message
 from reflexarc.drivers.kernel import SignalTimer
 from reflexarc.drivers.mailbox import Mailbox
@@ -27,16 +27,22 @@ from reflexarc.drivers.state_writer import StateWriter
 
 _WRAP = 1 << 32
 _HEARTBEAT_SECONDS = 0.25
+_HALT_NOTICE_SECONDS = 0.05
 _MOST_FRAMES_BEFORE_A_READ = 8
 _UNPACED_SECONDS = 0.001  # stands in for the period of a device that has none
+
+
+def _milliseconds() -> int:
+    return time.monotonic_ns() // 1_000_000
 
 
 class Receipts:
     """What the next state says about the commands of one connection."""
 
-    def __init__(self) -> None:
+    def __init__(self, began_ms: int) -> None:
         self.received = self.lost = self.trips = self.refused_owner = self.refused_slot = 0
         self.refused_value = 0.0
+        self.began_ms = began_ms
 
 
 class Worker:
@@ -49,6 +55,7 @@ class Worker:
         port: Port,
         images: tuple[Path, str] | None,
         allow_senses: bool,
+        clock: Callable[[], int] = _milliseconds,  # for stamps
     ) -> None:
         self._driver, self._mailbox, self._port, self._is_local = driver, mailbox, port, images is not None
         self.profile = profile = _full_profile(driver, allow_senses)
@@ -66,22 +73,20 @@ class Worker:
 
         self._state: Mapping[str, Any] = {}
         self._safety = SafetyLayer(profile, {})
-        self._receipts = Receipts()
+        self._clock, self._receipts = clock, Receipts(clock())
         self._connection = self._states_sent = 0
         self._halted = False
-        self._read_due = self._watchdog_due = math.inf
+        self._read_due = self._watchdog_due = self._halt_notice_due = math.inf
         self._last_read = -math.inf  # the clock starts with the computer, which may be less than a period ago
         self._last_write = self._streaming_until = 0.0
 
     def begin(self, is_replacement: bool = False) -> None:
         """Go safe before all else, which a worker that replaces a dead one must."""
-        needs_state = self._computes_safe or not all(entry.has_constant_safe for entry in self.profile.inputs.values())
-        is_safe = self.profile.is_stepped_simulation
-        if is_replacement and not (needs_state or self.profile.step_seconds):  # the read may hang as the last one did
-            with contextlib.suppress(Exception):  # a driver may count on a read first
-                self._write()
-                is_safe = True
-        self._read()
+        if is_replacement and not (self._computes_safe or self.profile.step_seconds):
+            is_safe = read_first(self.profile, self._read, self._write)
+        else:
+            self._read()
+            is_safe = self.profile.is_stepped_simulation
         self._safety = SafetyLayer(self.profile, self._state)
         if not is_safe:
             self._write()
@@ -98,11 +103,14 @@ class Worker:
                 if now >= heartbeat_due:
                     hang_timer.set(hang_seconds)
                     heartbeat_due = now + _HEARTBEAT_SECONDS
-                if self._wait(min(self._read_due, self._watchdog_due, heartbeat_due) - now) and now >= self._read_due:
+                due = min(self._read_due, self._watchdog_due, self._halt_notice_due, heartbeat_due)
+                if self._wait(due - now) and now >= self._read_due:
                     self._catch_up()
                 now = time.monotonic()
                 if now >= self._watchdog_due:
                     self._check_watchdog()
+                if now >= self._halt_notice_due:
+                    self._tell_of_halt()
                 if now >= self._read_due:
                     self._cycle(now)
         finally:
@@ -130,7 +138,7 @@ class Worker:
         ready = wait([self._port], seconds, bells)
         received = self._port.receive(ready)
         for data in received:
-            self._on_frame(data)
+            self.on_frame(data)
         if self._mailbox.bell in ready:
             os.eventfd_read(self._mailbox.bell)
             self._empty_mailbox()
@@ -182,9 +190,9 @@ class Worker:
         self._states_sent += 1
         receipts, buffer = self._receipts, self._writer.buffer
         STATE_HEAD.pack_into(
-            buffer, 0, VERSION, Kind.STATE, self._connection, self._states_sent % _WRAP, _stamp(),
-            receipts.received, receipts.lost % _WRAP, receipts.refused_owner, receipts.refused_slot,
-            receipts.trips, self._routines.owner, receipts.refused_value,
+            buffer, 0, VERSION, Kind.STATE, self._connection, self._states_sent % _WRAP,
+            self._clock() % _WRAP, receipts.received, receipts.lost % _WRAP, receipts.refused_owner,
+            receipts.refused_slot, receipts.trips, self._routines.owner, receipts.refused_value,
         )  # fmt: skip
         self._applied.pack_into(buffer, STATE_HEAD.size, *self._safety.applied())
         state = bytes(buffer[: 8 * self._writer.shape.senses])
@@ -202,7 +210,9 @@ class Worker:
         values, owners = fields[7 : 7 + self._input_slots], fields[7 + self._input_slots :]
         receipts, stepped = self._receipts, self.profile.step_seconds
         ahead = (number - receipts.received) % _WRAP
-        is_late = not stepped and (_stamp() - stamp) % _WRAP > self._watchdog * 1000
+        now_ms = self._clock()
+        age_ms = (now_ms - stamp) % _WRAP  # one from before this connection began is a repeat, whatever its number
+        is_late = age_ms > now_ms - receipts.began_ms or (not stepped and age_ms > self._watchdog * 1000)
         is_barred = (self._halted or trips != receipts.trips or is_late) and any(owners)
         is_new = 0 < ahead < _WRAP // 2
         if is_barred or not is_new:
@@ -256,7 +266,7 @@ class Worker:
 
     # The other frames.
 
-    def _on_frame(self, data: bytes) -> None:
+    def on_frame(self, data: bytes) -> None:
         if len(data) < HEAD.size:
             return
         version, kind, connection, number = HEAD.unpack_from(data)
@@ -269,6 +279,7 @@ class Worker:
                 self._connect(connection)
             self._port.send(frames.profile_frame(connection, self.profile, self._halted))
         elif kind == Kind.HALT:
+            self._halt_notice_due = math.inf
             self._halt()
         elif kind == Kind.BYE and connection in (0, self._connection):
             self._connect(0)
@@ -278,12 +289,18 @@ class Worker:
     def _connect(self, connection: int) -> None:
         self._go_safe()
         self._drop_senses()
-        self._connection, self._receipts, self._streaming_until = connection, Receipts(), 0.0
+        self._connection, self._receipts, self._streaming_until = connection, Receipts(self._clock()), 0.0
         self._halted &= self.profile.physical
+        self._halt_notice_due = math.inf  # the profile says whether it is halted
 
     def _halt(self) -> None:
         self._halted = True
         self._go_safe()
+
+    def _tell_of_halt(self) -> None:
+        """Again and again until the run answers with its own, because the robot's other devices must stop too."""
+        self._port.send(frames.frame(Kind.HALT, self._connection))
+        self._halt_notice_due = time.monotonic() + _HALT_NOTICE_SECONDS if self._connection else math.inf
 
     def _on_order(self, kind: int, number: int, data: bytes) -> None:
         if kind == Kind.READ and self.profile.step_seconds:
@@ -292,7 +309,7 @@ class Worker:
             self._streaming_until = time.monotonic() + number / 1000
             self._ask_for_read()
         elif kind == Kind.RESET:
-            self._halted = False
+            self._halted = self._halt_notice_due < math.inf  # the run cannot have meant one that it has not heard of
         elif kind == Kind.MESSAGE:
             self._on_message(frames.read_message(data))
 
@@ -338,7 +355,7 @@ class Worker:
             event = self._mailbox.events.get()
             if event.name == EMERGENCY_STOP:
                 self._halt()
-                self._port.send(frames.frame(Kind.HALT, self._connection))
+                self._tell_of_halt()
                 continue
             self._tell(event)
             if event.name == EPISODE_ENDED:  # so that no command that was meant for it reaches the next
@@ -373,10 +390,6 @@ class Worker:
         if self._senses:
             self._senses.close()
         self._senses, self._sense_tickets = None, {}
-
-
-def _stamp() -> int:
-    return time.monotonic_ns() // 1_000_000 % _WRAP
 
 
 def _full_profile(driver: Driver, allow_senses: bool) -> Profile:

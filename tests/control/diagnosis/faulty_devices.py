@@ -70,7 +70,7 @@ class Remote(Sound):
 def _ignore_lateness(on_command):
     def freshened(self, data):
         head = list(COMMAND_HEAD.unpack_from(data))
-        head[4] = worker._stamp()
+        head[4] = worker._milliseconds() % 2**32
         on_command(self, COMMAND_HEAD.pack(*head) + data[COMMAND_HEAD.size :])
 
     return freshened

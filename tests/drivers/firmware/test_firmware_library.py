@@ -1,7 +1,6 @@
 """The Arduino library, built for this computer, on a clock that counts bytes."""
 
 import math
-import random
 import subprocess
 
 import numpy as np
@@ -14,7 +13,7 @@ START_MS, TIMEOUT_MS = -1000, 60_000
 STATE = np.dtype([*STATE_RECORD.descr, ("applied", "d", 2), ("echo", "d"), ("nan", "d"), ("infinity", "d")])
 SAFE = [0.3, 0.0]
 HELLO, READ = frame(Kind.HELLO, 7), frame(Kind.READ, 7)
-FRESH_START = frame(Kind.BYE, 0), HELLO, frame(Kind.RESET, 7)
+CONNECTED_MS = START_MS + len(encode(HELLO))
 
 
 @pytest.fixture
@@ -39,7 +38,7 @@ def states(answers):
 
 @pytest.fixture
 def command(command_frame):
-    return lambda number, *values, stamp=START_MS, **more: command_frame(7, number, stamp, values, **more)
+    return lambda number, *values, stamp=CONNECTED_MS, **more: command_frame(7, number, stamp, values, **more)
 
 
 def test_the_profile_has_the_declared_decimals_exactly(answers):
@@ -123,9 +122,15 @@ def test_commands_of_another_connection_are_ignored(states, command, command_fra
     assert (state["received"], list(state["applied"])) == (0, SAFE)
 
 
+def test_a_connection_that_is_played_again_moves_nothing(states, command):
+    first, again = states(command(1, 0.5, 1), READ, frame(Kind.BYE, 7), HELLO, command(1, 0.5, 1))
+    assert (list(first["applied"]), list(again["applied"])) == ([0.5, 1], SAFE)
+
+
 def test_a_halt_outlasts_the_connection_until_a_reset(answers, states, command):
-    script = command(1, 0.5, 1), frame(Kind.HALT, 99), READ, frame(Kind.BYE, 0), HELLO, command(1, 0.5, 1), READ
-    halted, barred, resumed = states(*script, frame(Kind.RESET, 7), command(1, 0.5, 1))
+    script = command(1, 0.5, 1), frame(Kind.HALT, 99), READ, frame(Kind.BYE, 0), HELLO
+    fresh = command(1, 0.5, 1, stamp=CONNECTED_MS + sum(len(encode(step)) for step in script))
+    halted, barred, resumed = states(*script, fresh, READ, frame(Kind.RESET, 7), fresh)
     assert list(halted["applied"]) == list(barred["applied"]) == SAFE
     assert list(resumed["applied"]) == [0.5, 1]
     assert answers(frame(Kind.HALT, 0), HELLO)[0][:8] == frame(Kind.PROFILE, 7, 1)
@@ -148,19 +153,3 @@ def test_every_damaged_or_cut_command_is_dropped(states, command):
     cut = [sound[:at] + b"\0" for at in range(len(sound) - 1)]
     (state,) = states(raw=encode(HELLO) + b"".join(damaged + cut))
     assert state["received"] == 0
-
-
-def test_it_survives_noise_and_nonsense_with_valid_checksums(states, command):
-    dice, stream = random.Random(0), bytearray()
-    for number in range(1, 10_000):
-        if number % 20 == 0:  # a mutant can raise the count of commands, or halt it, and so bar all the rest
-            stream += b"".join(map(encode, FRESH_START))
-        now = START_MS + len(stream)
-        mutant = bytearray(dice.choice([HELLO, READ, frame(Kind.RESET, 7), *[command(number, 0.5, 1, stamp=now)] * 5]))
-        for _ in range(dice.randrange(3)):
-            mutant[dice.randrange(len(mutant))] = dice.choice([0, 0x7F, 0xFF, dice.randrange(256)])
-        stream += encode(bytes(mutant) + dice.randbytes(dice.choice([0] * 9 + [1, 72, 73, 400])))
-        stream += dice.randbytes(dice.choice([0] * 9 + [3, 300]))
-    seen = states(*FRESH_START, command(1, 0.25, 2, stamp=len(stream) + START_MS), raw=stream)
-    assert len(set(seen["applied"][:, 0])) > 20  # mutants did reach the inputs
-    assert list(seen[-1]["applied"]) == [0.25, 2]

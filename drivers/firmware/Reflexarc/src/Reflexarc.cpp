@@ -67,7 +67,7 @@ void Device::onFrame(const uint8_t* frame, uint8_t size, uint32_t nowMs) {
     out_.text("its firmware speaks protocol version 1");
     out_.end();
   } else if (head.kind == HELLO) {
-    if (!isOurs) connect(head.connection);
+    if (!isOurs) connect(head.connection, nowMs);
     beginFrame(PROFILE, connection_, isHalted_);
     profile_.writeJson(out_);
     out_.end();
@@ -75,7 +75,7 @@ void Device::onFrame(const uint8_t* frame, uint8_t size, uint32_t nowMs) {
     isHalted_ = true;
     trip();
   } else if (head.kind == BYE && (isOurs || head.connection == 0)) {
-    connect(0);
+    connect(0, nowMs);
   } else if (head.kind == COMMAND && isOurs) {
     onCommand(frame, size, nowMs);
   } else if (head.kind == READ && isOurs) {
@@ -100,7 +100,7 @@ void Device::onCommand(const uint8_t* frame, uint8_t size, uint32_t nowMs) {
   bool drives = false;
   for (uint8_t at = 0; at < count; at++) drives |= owners[at] != 0;
   int32_t ahead = command.head.number - receipts_.received;
-  bool isLate = nowMs - command.stamp > profile_.timeoutMs;
+  bool isLate = nowMs - command.stamp > nowMs - oldestStampMs_;
   if (ahead <= 0 || (drives && (isLate || isHalted_ || command.trips != receipts_.trips))) return;
 
   if (refuses(values, owners)) {
@@ -138,10 +138,11 @@ void Device::apply(const Slot* values, const uint32_t* owners) {
   write_(inputs);
 }
 
-void Device::connect(uint16_t connection) {
+void Device::connect(uint16_t connection, uint32_t nowMs) {
   goSafe();
   connection_ = connection;
   receipts_ = Receipts();
+  oldestStampMs_ = nowMs;
   isStateWanted_ = false;
   streamLengthMs_ = 0;
 }
@@ -158,6 +159,7 @@ void Device::trip() {
 }
 
 void Device::checkTimeout(uint32_t nowMs) {
+  if (nowMs - oldestStampMs_ > profile_.timeoutMs) oldestStampMs_ = nowMs - profile_.timeoutMs;
   if (isOffSafe_ && nowMs - lastCommandMs_ >= profile_.timeoutMs) {
     trip();
     askForState(nowMs);

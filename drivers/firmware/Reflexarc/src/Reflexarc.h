@@ -41,7 +41,7 @@ class Device {
   void onCommand(const uint8_t* frame, uint8_t size, uint32_t nowMs);
   bool refuses(const Slot* values, const uint32_t* owners);
   void apply(const Slot* values, const uint32_t* owners);
-  void connect(uint16_t connection);
+  void connect(uint16_t connection, uint32_t nowMs);
   void goSafe();
   void trip();
   void checkTimeout(uint32_t nowMs);
@@ -61,6 +61,7 @@ class Device {
   bool isHalted_ = false, isDriven_ = false, isOffSafe_ = false, isStateWanted_ = false;
   // Times are only ever subtracted, so the clock may wrap.
   uint32_t lastCommandMs_ = 0, lastPeriodMs_ = 0, streamStartMs_ = 0, streamLengthMs_ = 0;
+  uint32_t oldestStampMs_ = 0;  // the start of the connection, or one timeout ago if that is later
   uint32_t periods_ = 0;
 };
 
