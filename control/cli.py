@@ -11,8 +11,8 @@ from typing import Annotated
 
 import typer
 
-from reflexarc.control import diagnosis_commands, fact_commands
-from reflexarc.control.options import BudgetOption, DriverArguments, RobotArgument, RobotOption, driver_arguments
+from reflexarc.control import diagnosis_commands, fact_commands, worker_commands
+from reflexarc.control.options import BudgetOption, DriverArguments, RobotOption, driver_arguments
 from reflexarc.control.printing import printable
 from reflexarc.control.trace import commands as trace_commands
 from reflexarc.drivers.errors import DeviceError, UsageError
@@ -69,26 +69,6 @@ def run(
 
 
 @app.command()
-def worker(
-    robot: RobotArgument,
-    listen: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="ipc://PATH, tcp://127.0.0.1:PORT or serial:PORT[@BAUD]")
-    ],
-    arg: DriverArguments = None,
-    allow_senses: Annotated[
-        bool, typer.Option("--allow-senses", help="Run the code that a run sends as senses.")
-    ] = False,
-) -> None:
-    """Serve a device over ZeroMQ or a serial line."""
-    from reflexarc.control.notices import notify
-    from reflexarc.drivers.attachment import attach
-    from reflexarc.drivers.keeper import keep_serving
-
-    attachment = attach(robot, driver_arguments(arg))
-    raise typer.Exit(keep_serving(attachment, listen, allow_senses, on_serving=lambda: notify("READY=1")))
-
-
-@app.command()
 def watch() -> None:
     """See a live run's tree, signals and timing, and stop or pause it."""
     if not _has_viewer():
@@ -129,6 +109,7 @@ def _interrupt(*_: object) -> None:
 
 
 def main() -> None:
+    worker_commands.register(app)
     diagnosis_commands.register(app)
     app.add_typer(fact_commands.app, name="facts")
     app.add_typer(trace_commands.app, name="trace")

@@ -16,8 +16,8 @@ import msgspec
 
 from reflexarc.drivers.driver import Driver
 from reflexarc.drivers.errors import UsageError, unknown_name
+from reflexarc.drivers.ports.addresses import checked_address
 from reflexarc.drivers.ports.serial_line import split_address, stable_name
-from reflexarc.drivers.ports.zeromq import checked_address
 from reflexarc.drivers.shipping import ship
 
 ENTRY_POINTS = "reflexarc.drivers"

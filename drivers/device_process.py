@@ -16,7 +16,6 @@ from reflexarc.drivers.attachment import Attachment, load_driver
 from reflexarc.drivers.driver import Driver
 from reflexarc.drivers.errors import DeviceError, UsageError, explain
 from reflexarc.drivers.folders import runs_folder
-from reflexarc.drivers.frames import Kind
 from reflexarc.drivers.kernel import (
     LONE_DEVICE_PRIORITY,
     SHARED_DEVICE_PRIORITY,
@@ -28,15 +27,16 @@ from reflexarc.drivers.kernel import (
 )
 from reflexarc.drivers.mailbox import Mailbox
 from reflexarc.drivers.ports.local import LocalPort
-from reflexarc.drivers.ports.port import LinkClosedError, Port, wait
+from reflexarc.drivers.ports.port import LinkClosedError, Port
 from reflexarc.drivers.ports.serial_line import SerialPort
-from reflexarc.drivers.ports.zeromq import ConnectingPort, ListeningPort
+from reflexarc.drivers.ports.zeromq import ListeningPort
+from reflexarc.drivers.profile import Profile
+from reflexarc.drivers.relay import relay
 from reflexarc.drivers.slots import decode_array, encode_plain
 from reflexarc.drivers.worker import Worker
 
 _SLOWEST_REALTIME_PERIOD = 0.02
 USAGE_STATUS = 2
-SERVING = "serving"
 
 
 class Assignment(msgspec.Struct):
@@ -47,13 +47,15 @@ class Assignment(msgspec.Struct):
     folder: str = ""
     core: int | None = None  # given only to a robot's lone device
     listen: str = ""
+    bell: int | None = None  # an eventfd, which a worker that listens rings once it is serving
     allow_senses: bool = True
     path: list[str] = []
     is_replacement: bool = False  # an earlier process may have left the device moving
 
 
-def start_device_process(assignment: Assignment, **options: object) -> Popen[bytes]:
-    process = start_module("drivers.device_process", fds=assignment.sockets or (), stdin=PIPE, **options)
+def start_device_process(assignment: Assignment) -> Popen[bytes]:
+    fds = assignment.sockets or () if assignment.bell is None else [assignment.bell]
+    process = start_module("drivers.device_process", fds=fds, stdin=PIPE)
     assert process.stdin
     with contextlib.suppress(BrokenPipeError), process.stdin:
         process.stdin.write(encode_plain(assignment))
@@ -87,8 +89,10 @@ def _work(assignment: Assignment, port: Port) -> None:
         cleanup.callback(worker.end)
         cleanup.callback(signal.signal, signal.SIGTERM, signal.SIG_IGN)  # nothing interrupts going safe
         worker.begin(assignment.is_replacement)
-        if assignment.listen:
-            print(f"{SERVING} {assignment.attachment.name} on {assignment.listen}", flush=True)
+        if assignment.bell is not None:
+            with contextlib.suppress(OSError):  # a closed terminal must not keep a replacement from serving
+                print(f"serving {assignment.attachment.name} on {assignment.listen}", flush=True)
+            os.eventfd_write(assignment.bell, 1)
         if 0 < worker.profile.period <= _SLOWEST_REALTIME_PERIOD:  # one that is not paced would spin
             _enter_realtime(assignment)
         with contextlib.suppress(LinkClosedError) if assignment.sockets else contextlib.nullcontext():
@@ -100,24 +104,11 @@ def _may_be_physical(driver: Driver) -> bool:
 
 
 def _relay(assignment: Assignment, run: Port) -> None:
-    address = assignment.attachment.driver
-    device = SerialPort(address) if address.startswith("serial:") else ConnectingPort(address)
-    try:
-        while True:
-            ready = wait([run, device], 60)
-            for frame in device.receive(ready):
-                if len(frame) >= frames.HEAD.size:
-                    run.send(frame)
-                    if frame[1] == Kind.PROFILE and frame[0] == frames.VERSION and frames.read_profile(frame).max_hz:
-                        _enter_realtime(assignment)
-            try:
-                for frame in run.receive(ready):
-                    device.send(frame)
-            except LinkClosedError:
-                return
-    finally:
-        device.send(frames.frame(Kind.BYE, 0))
-        device.close()
+    def on_profile(profile: Profile) -> None:
+        if profile.max_hz:
+            _enter_realtime(assignment)
+
+    relay(assignment.attachment.driver, run, on_profile)
 
 
 def _open_port(assignment: Assignment) -> Port:

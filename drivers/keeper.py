@@ -1,45 +1,50 @@
 """Keeps a worker listening for runs: if it fails, hangs or dies, another takes its place and goes safe."""
 
+import os
+import select
 import signal
 import sys
 import time
 from collections.abc import Callable
-from subprocess import PIPE
+from subprocess import Popen
+
+from msgspec.structs import replace
 
 from reflexarc.drivers.attachment import Attachment
-from reflexarc.drivers.device_process import SERVING, Assignment, start_device_process
+from reflexarc.drivers.backoff import Backoff
+from reflexarc.drivers.device_process import Assignment, start_device_process
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.kernel import describe_exit
-
-_STEADY_SECONDS = 5.0
 
 
 def keep_serving(attachment: Attachment, listen: str, allow_senses: bool, on_serving: Callable[[], None]) -> int:
     """Serve until interrupted, unless the first worker cannot even start. Returns the exit status."""
     if attachment.is_remote:
         raise UsageError(f"{attachment.driver} is served by a worker already; name a driver")
-    has_served, backoff = False, 0.0
+    bell, backoff = os.eventfd(0), Backoff()
+    assignment = Assignment(attachment, listen=listen, bell=bell, allow_senses=allow_senses)
     while True:
-        started_at = time.monotonic()
-        assignment = Assignment(attachment, listen=listen, allow_senses=allow_senses, is_replacement=has_served)
-        worker = start_device_process(assignment, stdout=PIPE)
-        assert worker.stdout
+        backoff.note_start()
+        worker = start_device_process(assignment)
         try:
-            for line in worker.stdout:
-                if line.startswith(SERVING.encode()):
-                    has_served = True
-                    on_serving()
-                print(line.decode(errors="replace"), end="", flush=True)
+            if _comes_to_serve(worker, bell):
+                assignment = replace(assignment, is_replacement=True)
+                on_serving()
             status = worker.wait()
-            if not has_served:
+            if not assignment.is_replacement:
                 return status if status > 0 else 1
             print(f"the worker {describe_exit(status)}; starting another", file=sys.stderr)
-            if time.monotonic() - started_at > _STEADY_SECONDS:
-                backoff = 0.0
-            time.sleep(backoff)
-            backoff = min(2 * backoff + 0.1, 2.0)
+            time.sleep(backoff.next_wait())
         except KeyboardInterrupt:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             worker.terminate()
             worker.wait()
             return 0
+
+
+def _comes_to_serve(worker: Popen[bytes], bell: int) -> bool:
+    """Its exit is watched and not a pipe's end, which a helper that the driver started would keep open."""
+    exited = os.pidfd_open(worker.pid)
+    ready = select.select([bell, exited], (), ())[0]
+    os.close(exited)
+    return bell in ready and os.eventfd_read(bell) > 0

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 
 from reflexarc.control.service.reactor import Reactor, Timer
 from reflexarc.drivers import frames
+from reflexarc.drivers.backoff import Backoff
 from reflexarc.drivers.device_process import Assignment, start_device_process
 from reflexarc.drivers.errors import DeviceError
-from reflexarc.drivers.frames import HEAD, VERSION, Kind
+from reflexarc.drivers.frames import HEAD, Kind
 from reflexarc.drivers.kernel import describe_exit
 from reflexarc.drivers.ports.local import frame_sockets
 from reflexarc.drivers.profile import Profile
@@ -22,8 +23,6 @@ from reflexarc.drivers.profile import Profile
 _HELLO_SECONDS = 0.1
 _OPENING_SECONDS, _ANSWERING_SECONDS = 120.0, 5.0
 LEAVING_SECONDS = 6.0
-_LONGEST_BACKOFF_SECONDS = 2.0
-_STEADY_SECONDS = 5.0
 
 
 class Observer(Protocol):
@@ -48,7 +47,7 @@ class DeviceLink:
         self._reactor, self._assignment = reactor, assignment
         self._socket: socket.socket | None = None
         self._timer = Timer()
-        self._backoff = self._started_at = 0.0
+        self._backoff = Backoff()
         self._is_closing = self._has_explained = False
 
     def start(self) -> None:
@@ -57,7 +56,7 @@ class DeviceLink:
             sockets = (self._device_end.fileno(), theirs.fileno())
             assignment = replace(self._assignment, sockets=sockets, is_replacement=self.profile is not None)
             self.process = start_device_process(assignment)
-        self._started_at = time.monotonic()
+        self._backoff.note_start()
         self._reactor.watch(self._socket.fileno(), self.drain)
         self._reactor.watch_exit(self.process, self._on_exit)
         self.greet(_ANSWERING_SECONDS if self.attachment.is_remote else _OPENING_SECONDS)
@@ -107,10 +106,8 @@ class DeviceLink:
             self._on_frame(data)
 
     def _on_frame(self, data: bytes) -> None:
-        version, kind, connection, number = HEAD.unpack_from(data)
-        if version != VERSION:
-            self._fail(f"it speaks protocol version {version}, and this run speaks {VERSION}")
-        elif kind == Kind.FAULT:
+        _, kind, connection, number = HEAD.unpack_from(data)  # a relay passes on no other version
+        if kind == Kind.FAULT:
             self.is_usage_error = bool(number)
             self._fail(data[HEAD.size :].decode(errors="replace"))
         elif kind == Kind.HALT:
@@ -169,9 +166,7 @@ class DeviceLink:
         self._has_explained = False
         self._timer.cancel()
         if not self._is_closing:
-            is_flapping = time.monotonic() - self._started_at < _STEADY_SECONDS
-            self._schedule(self._backoff if is_flapping else 0, self.start)
-            self._backoff = min(2 * self._backoff + 0.1, _LONGEST_BACKOFF_SECONDS) if is_flapping else 0.1
+            self._schedule(self._backoff.next_wait(), self.start)
 
     def close(self) -> None:
         self._is_closing = True

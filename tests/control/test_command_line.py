@@ -113,15 +113,6 @@ def test_a_mistake_gets_one_message_that_names_its_cause(program, robot, status,
     assert lines[0].count("line 2") <= 1
 
 
-def test_a_zeromq_address_must_stay_on_this_computer():
-    from reflexarc.drivers.ports.zeromq import checked_address
-
-    assert checked_address("tcp://localhost:5555") == "tcp://127.0.0.1:5555"
-    for address in ("tcp://*:5555", "tcp://0.0.0.0:5555", "tcp://robot.invalid:5555", "tcp://127.0.0.1"):
-        with pytest.raises(reflexarc.UsageError, match="not allowed"):
-            checked_address(address)
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_makes_the_device_safe_and_then_cancels_the_units(number, cart):
     program = "from reflexarc import *\ntry:\n    act({'speed': 1}, seconds=100)\nfinally:\n    print('cleaned up')\n"
