@@ -126,10 +126,12 @@ def test_the_device_goes_safe_when_its_link_closes(port, cart):
 def test_a_lost_receipt_is_reported_and_the_command_is_not_sent_again(cart):
     with (
         contextlib.closing(NullModem()) as line,
-        listening_worker(cart.driver, f"serial:{line.device_port}", folder=cart.folder, watchdog_ms=400),
-        reflexarc.start(f"serial:{line.host_port}", quiet=True),
+        listening_worker(cart.driver, line.device_address, folder=cart.folder, watchdog_ms=400),
+        reflexarc.start(line.run_address, quiet=True),
     ):
-        line.tamper = lambda data: data.replace(b"\xe0\x3f", b"\xe8\x3f")  # 0.5 becomes 0.75, and its CRC fails
+        line.to_device.tamper = lambda data: data.replace(
+            b"\xe0\x3f", b"\xe8\x3f"
+        )  # 0.5 becomes 0.75, and its CRC fails
         with escalates("DEVICE_FAULT") as fault:
             act({"speed": 0.5})
         assert "receipt" in fault.value.detail["reason"]
@@ -141,14 +143,14 @@ def test_a_repeated_command_is_dropped_also_after_a_reconnect(cart):
     heard = []
     with (
         contextlib.closing(NullModem()) as line,
-        listening_worker(cart.driver, f"serial:{line.device_port}", folder=cart.folder),
+        listening_worker(cart.driver, line.device_address, folder=cart.folder),
     ):
-        with reflexarc.start(f"serial:{line.host_port}", quiet=True):
-            line.tamper = lambda data: heard.append(data) or data + data
+        with reflexarc.start(line.run_address, quiet=True):
+            line.to_device.tamper = lambda data: heard.append(data) or data + data
             act({"speed": 0.5})
-            line.tamper = lambda data: data
-        with reflexarc.start(f"serial:{line.host_port}", quiet=True):
-            line.tamper = lambda data: b"".join(heard) + data
+            line.to_device.tamper = lambda data: data
+        with reflexarc.start(line.run_address, quiet=True):
+            line.to_device.tamper = lambda data: b"".join(heard) + data
             act({"speed": 0.25})
     assert [speed for speed in cart.speeds if speed] == [0.5, 0.25]
 

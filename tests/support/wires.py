@@ -2,45 +2,13 @@
 
 import contextlib
 import os
-import select
-import socket
 import subprocess
-import threading
-import tty
 
 from waiting import COMMAND
 
+from reflexarc.bench.faults.cables import NullModem, free_port
+
 PORTS = ["local", "ipc", "tcp", "serial"]
-
-
-class NullModem:
-    """Two ptys joined back to back. `tamper` may change or swallow what goes to the device."""
-
-    def __init__(self):
-        (self._host, host_end), (self._device, device_end) = os.openpty(), os.openpty()
-        self._ends = [host_end, device_end]
-        for end in self._ends:
-            tty.setraw(end)
-        self.host_port, self.device_port = map(os.ttyname, self._ends)
-        self.tamper = lambda data: data
-        self._is_closed = False
-        self._thread = threading.Thread(target=self._carry)
-        self._thread.start()
-
-    def _carry(self):
-        for master in (self._host, self._device):
-            os.set_blocking(master, False)
-        while not self._is_closed:
-            for source in select.select([self._host, self._device], [], [], 0.05)[0]:
-                data = os.read(source, 65536)
-                with contextlib.suppress(BlockingIOError):
-                    os.write(*((self._device, self.tamper(data)) if source == self._host else (self._host, data)))
-
-    def close(self):
-        self._is_closed = True
-        self._thread.join()
-        for descriptor in (self._host, self._device, *self._ends):
-            os.close(descriptor)
 
 
 @contextlib.contextmanager
@@ -56,8 +24,7 @@ def listening_worker(driver, listen, *options, **args):
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+    return f"tcp://127.0.0.1:{free_port()}"
 
 
 @contextlib.contextmanager
@@ -69,9 +36,9 @@ def cart_on(port, cart, **settings):
     elif port == "serial":
         with (
             contextlib.closing(NullModem()) as line,
-            listening_worker(cart.driver, f"serial:{line.device_port}", **args),
+            listening_worker(cart.driver, line.device_address, **args),
         ):
-            yield f"serial:{line.host_port}", {}
+            yield line.run_address, {}
     else:
         address = free_address() if port == "tcp" else f"ipc://{os.environ['REFLEXARC_RUNS']}/cart"
         with listening_worker(cart.driver, address, **args):

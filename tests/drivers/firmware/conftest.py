@@ -36,7 +36,7 @@ def hosted_program(tmp_path_factory):
         "-Wall",
         "-Wextra",
         "-Werror",
-        "-fsanitize=undefined,bounds-strict",
+        "-fsanitize=address,undefined,bounds-strict",
         "-fno-sanitize-recover",
     ]
     build("g++", *checks, "-I", SOURCES, HERE / "hosted_device.cpp", *SOURCES.glob("*.cpp"), "-o", program)
