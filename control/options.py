@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import tomllib
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -16,6 +17,10 @@ DriverArguments = Annotated[
     list[str] | None, typer.Option("--arg", metavar="NAME=VALUE", help="An argument for the driver, as in TOML.")
 ]
 BudgetOption = Annotated[float | None, typer.Option(help="Conditions and controllers share this each cycle.")]
+LibraryOption = Annotated[
+    Path | None, typer.Option("--library", metavar="FOLDER", help="Load what has been learned from this library.")
+]
+LearnOption = Annotated[bool, typer.Option("--learn-while-working", help="Let the run add to its library.")]
 
 
 def driver_arguments(pairs: list[str] | None) -> dict[str, Any]:

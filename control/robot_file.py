@@ -3,13 +3,15 @@
 import math
 import re
 import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
 from reflexarc.control.launch import DEFAULT_BUDGET_MS
+from reflexarc.control.library.settings import LibrarySettings, read_table
 from reflexarc.control.trace.notes import DEFAULT_TRACE_MB
 from reflexarc.drivers.attachment import Attachment, attach, resolved
 from reflexarc.drivers.driver import Driver
@@ -20,6 +22,7 @@ from reflexarc.drivers.slots import encode_plain
 FORMAT_VERSION = 1
 
 RobotName = str | Path | Driver | type[Driver]
+Parsed = TypeVar("Parsed")
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Robot:
     reactive_budget_ms: float = DEFAULT_BUDGET_MS
     reflexes: Path | None = None  # the operator's
     trace_mb: float = DEFAULT_TRACE_MB
+    library: LibrarySettings | None = None
 
 
 class _DeviceTable(msgspec.Struct):
@@ -43,6 +47,7 @@ class _File(msgspec.Struct):
     reactive_budget_ms: float = DEFAULT_BUDGET_MS
     reflexes: str | None = None
     trace_mb: Annotated[float, msgspec.Meta(ge=1)] = DEFAULT_TRACE_MB
+    library: dict[str, Any] | None = None
 
 
 def find_robot(robot: RobotName, args: dict[str, Any]) -> Robot:
@@ -62,8 +67,13 @@ def checked_budget(milliseconds: object) -> float:
 
 
 def read_robot_file(path: Path) -> Robot:
+    return read_toml(path, _parse)
+
+
+def read_toml(path: Path, parse: Callable[[dict[str, Any], Path], Parsed]) -> Parsed:
+    """`parse` is given the tables and the file's folder. Every mistake's message names the file."""
     try:
-        return _parse(_tables(path.read_text("utf-8-sig")), path.resolve().parent)
+        return parse(_tables(path.read_text("utf-8-sig")), path.resolve().parent)
     except UnicodeDecodeError:
         raise UsageError(f"{path}: save it as UTF-8") from None
     except OSError as error:
@@ -93,7 +103,14 @@ def _parse(tables: dict[str, Any], folder: Path) -> Robot:
     reflexes = None if file.reflexes is None else folder / Path(file.reflexes).expanduser()
     if reflexes and not reflexes.is_file():
         raise UsageError(f"the reflexes file {reflexes} does not exist")
-    return Robot(devices, checked_budget(file.reactive_budget_ms), reflexes, file.trace_mb)
+    return Robot(devices, checked_budget(file.reactive_budget_ms), reflexes, file.trace_mb, _library(file, folder))
+
+
+def _library(file: _File, folder: Path) -> LibrarySettings | None:
+    try:
+        return None if file.library is None else read_table(file.library, folder)
+    except UsageError as error:
+        raise UsageError(f"in [library], {error}") from None
 
 
 def _device(name: str, table: object, folder: Path) -> Attachment:

@@ -17,6 +17,8 @@ def own_runs(monkeypatch, tmp_path):
     folder = tempfile.mkdtemp(prefix="arc")
     monkeypatch.setenv("REFLEXARC_RUNS", folder)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.delenv("REFLEXARC_LEARNING_ADMISSION", raising=False)
     yield folder
     shutil.rmtree(folder, ignore_errors=True)
 
