@@ -111,7 +111,7 @@ class Input:
     description: str = ""
 
     def __post_init__(self) -> None:
-        shape = _checked_shape(self.shape) or np.shape(self.low) or np.shape(self.high)
+        shape = _checked_shape(self.shape) or _checked_shape(np.shape(self.low) or np.shape(self.high))
         _normalise(self, shape=shape)
         _check_types(self, ("unit", "description", *([] if self.channel is None else ["channel"])), ("whole",))
         low, high = self._numbers("low"), self._numbers("high")

@@ -6,12 +6,13 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
-from reflexarc.bench.faults import processes
+from reflexarc.bench.faults import fuzzing, links, processes
 from reflexarc.bench.faults.finding import Finding
 from reflexarc.bench.faults.soak import UNITS, soak
 from reflexarc.drivers.errors import UsageError, unknown_name
 
-PARTS = ("processes",)
+PARTS = ("processes", "links", "fuzzing")
+_LINK_SHARE, _INPUTS_FOR_EACH_TRIAL = 0.3, 1000
 
 
 def run_faults(parts: Sequence[str], trials: int, seed: int, lanes: int, as_json: bool) -> int:
@@ -25,6 +26,12 @@ def run_faults(parts: Sequence[str], trials: int, seed: int, lanes: int, as_json
         _say(f"Killing and freezing the processes of runs of its own, {trials:,} times. No robot of yours is used.")
         orders = processes.draw_orders(trials, seed)
         findings += processes.sum_up(processes.carry_out(orders, lanes, on_outcome=_tick))
+    if "links" in parts:
+        _say("\nSpoiling a serial line and a TCP connection of its own.")
+        findings += links.trials(round(_LINK_SHARE * trials), seed)
+    if "fuzzing" in parts:
+        _say(f"\nGiving the parsers {_INPUTS_FOR_EACH_TRIAL * trials:,} spoilt and random inputs.")
+        findings += fuzzing.trials(_INPUTS_FOR_EACH_TRIAL * trials, seed)
     _say("")
     print(json.dumps([*map(asdict, findings)], indent=2) if as_json else describe(findings))
     return int(any(finding.unsafe for finding in findings))
