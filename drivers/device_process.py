@@ -24,6 +24,7 @@ from reflexarc.drivers.kernel import (
     limit_realtime_bursts,
     name_process,
     start_module,
+    wake_with_parent,
 )
 from reflexarc.drivers.mailbox import Mailbox
 from reflexarc.drivers.ports.local import LocalPort
@@ -113,6 +114,7 @@ def _relay(assignment: Assignment, run: Port) -> None:
 
 def _open_port(assignment: Assignment) -> Port:
     if assignment.sockets:
+        wake_with_parent()
         return LocalPort(*assignment.sockets)
     end_with_parent(signal.SIGTERM)
     return (SerialPort if assignment.listen.startswith("serial:") else ListeningPort)(assignment.listen)

@@ -15,6 +15,7 @@ from reflexarc.drivers.backoff import Backoff
 from reflexarc.drivers.device_process import Assignment, start_device_process
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.kernel import describe_exit
+from reflexarc.drivers.last_worker import await_last_worker, start_last_worker
 
 
 def keep_serving(attachment: Attachment, listen: str, allow_senses: bool, on_serving: Callable[[], None]) -> int:
@@ -25,20 +26,22 @@ def keep_serving(attachment: Attachment, listen: str, allow_senses: bool, on_ser
     assignment = Assignment(attachment, listen=listen, bell=bell, allow_senses=allow_senses)
     while True:
         backoff.note_start()
-        worker = start_device_process(assignment)
+        worker, has_served = start_device_process(assignment), False
         try:
-            if _comes_to_serve(worker, bell):
+            if has_served := _comes_to_serve(worker, bell):
                 assignment = replace(assignment, is_replacement=True)
                 on_serving()
             status = worker.wait()
             if not assignment.is_replacement:
                 return status if status > 0 else 1
             print(f"the worker {describe_exit(status)}; starting another", file=sys.stderr)
-            time.sleep(backoff.next_wait())
+            if status >= 0 or not has_served:  # or else it had no chance to go safe, and the next must not wait
+                time.sleep(backoff.next_wait())
         except KeyboardInterrupt:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             worker.terminate()
-            worker.wait()
+            if (worker.wait() or not has_served) and assignment.is_replacement:
+                await_last_worker(start_last_worker(assignment), attachment.name)
             return 0
 
 

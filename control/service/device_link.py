@@ -5,7 +5,7 @@ import secrets
 import socket
 import time
 from collections.abc import Callable
-from subprocess import Popen
+from subprocess import Popen, TimeoutExpired
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from reflexarc.drivers.device_process import Assignment, start_device_process
 from reflexarc.drivers.errors import DeviceError
 from reflexarc.drivers.frames import HEAD, Kind
 from reflexarc.drivers.kernel import describe_exit
+from reflexarc.drivers.last_worker import await_last_worker, start_last_worker
 from reflexarc.drivers.ports.local import frame_sockets
 from reflexarc.drivers.profile import Profile
 
@@ -48,7 +49,9 @@ class DeviceLink:
         self._socket: socket.socket | None = None
         self._timer = Timer()
         self._backoff = Backoff()
-        self._is_closing = self._has_explained = False
+        self._is_closing = self._has_explained = self._has_served = False
+        self._may_be_moving = False  # no worker has left it safe since one served it
+        self._last_worker: Popen[bytes] | None = None
 
     def start(self) -> None:
         self._socket, theirs = frame_sockets()
@@ -125,7 +128,8 @@ class DeviceLink:
         if self.profile not in (None, profile):
             return self._fail("it came back with a different profile")
         self._timer.cancel()
-        self.profile, self.is_connected = profile, True
+        self.profile, self.is_connected, self._has_served = profile, True, True
+        self._may_be_moving = bool(profile.physical and profile.inputs) and not self.attachment.is_remote
         return self.observer.on_connected(self, is_halted)
 
     def note_silence(self) -> None:
@@ -163,10 +167,18 @@ class DeviceLink:
         self.process = None
         if not self._has_explained:
             self._fail(f"its process {describe_exit(code)}")
-        self._has_explained = False
+        is_urgent = self._may_be_moving and self._has_served and code < 0  # it had no chance to go safe
+        self._has_explained = self._has_served = False
+        self._may_be_moving &= code != 0
         self._timer.cancel()
-        if not self._is_closing:
-            self._schedule(self._backoff.next_wait(), self.start)
+        if self._is_closing:
+            self._leave_safe()
+        else:
+            self._schedule(0 if is_urgent else self._backoff.next_wait(), self.start)
+
+    def _leave_safe(self) -> None:
+        if self._may_be_moving and not self.process:
+            self._may_be_moving, self._last_worker = False, start_last_worker(self._assignment)
 
     def close(self) -> None:
         self._is_closing = True
@@ -175,3 +187,14 @@ class DeviceLink:
         if self.process and may_be_opening:  # in open() it watches no socket
             self.process.terminate()
         self._hang_up()
+        self._leave_safe()
+
+    def await_closed(self) -> None:
+        """For when the reactor has stopped."""
+        if self.process:
+            with contextlib.suppress(TimeoutExpired):
+                self.process.wait(LEAVING_SECONDS)
+            self.process.kill()
+            self._on_exit(self.process.wait())
+        if self._last_worker:
+            await_last_worker(self._last_worker, self.name)
