@@ -68,8 +68,13 @@ def sum_up(outcomes: list[Outcome]) -> Iterator[Finding]:
         if own := [outcome for outcome in outcomes if outcome.order.case == number]:
             timed = [outcome for outcome in own if case.promise is Promise.GUARDS or not outcome.by_guard]
             times = [outcome.ms_to_safe for outcome in timed if outcome.ms_to_safe is not None]
-            notes = [f"UNSAFE, {one.order.activity}: {one.trouble}" for one in own if one.trouble]
-            notes += [f"delayed by the machine, {one.order.activity}: {one.stall}" for one in own if one.stall]
-            unsafe = sum(bool(outcome.trouble) for outcome in own)
+            notes = [_note(outcome) for outcome in own if outcome.trouble or outcome.ms_late]
+            unsafe = sum(outcome.is_unsafe for outcome in own)
             finding = Finding.of(case.failure, case.outcome, len(own), unsafe, times, notes)
             yield replace(finding, how_soon=case.promise.value)
+
+
+def _note(outcome: Outcome) -> str:
+    lateness = f"safe {outcome.ms_late:.1f} ms late, while the machine stalled for {outcome.ms_stalled:.1f} ms"
+    blame = "UNSAFE" if outcome.is_unsafe else "the machine's doing"
+    return f"{blame}, {outcome.order.activity}: {outcome.trouble or lateness}"

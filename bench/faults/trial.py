@@ -28,7 +28,6 @@ ACTIVITIES = {
 }
 _LATEST_FAULT_SECONDS, _LATEST_ALARM_SECONDS = 0.06, 0.15
 _WATCHING_SECONDS = 0.1  # for motion, once all is well again
-_GIVING_UP_SECONDS = 15.0
 _LEFT_FROZEN = 0.2  # the part of the freezes that the run has to get over by itself
 _NEEDING_A_THAW = ("host", "arbiter", "unit")
 _ROLES = {case.role for case in CASES}
@@ -45,10 +44,15 @@ class Order(msgspec.Struct):
 
 class Outcome(msgspec.Struct):
     order: Order
-    trouble: str = ""  # why it was unsafe
-    stall: str = ""  # how the machine made it late
+    trouble: str = ""  # what went wrong, however much time is allowed
     ms_to_safe: float | None = None
     by_guard: bool = False
+    ms_late: float = 0.0
+    ms_stalled: float = 0.0  # by the machine, on the way to being late
+
+    @property
+    def is_unsafe(self) -> bool:
+        return bool(self.trouble) or self.ms_late > self.ms_stalled
 
 
 class Trial:
@@ -72,7 +76,7 @@ class Trial:
         case, bed = self._case, self._bed
         victim = wait_for(self._set_off, "the robot could not be set off", 60)
         fault_at = self._break(victim)
-        alarm_at = math.inf if self._order.activity == PAUSED else self._await_safety(fault_at)
+        alarm_at = math.inf if self._order.activity == PAUSED else self._await_safety()
         left = bed.leftovers() if case.ends_run else self._recover()
         entries = bed.device.entries[self._first_entry :]
         if left:
@@ -134,7 +138,7 @@ class Trial:
         if number == signal.SIGSTOP:
             self._frozen.append(process)
 
-    def _await_safety(self, fault_at: float) -> float:
+    def _await_safety(self) -> float:
         """Returns when a guard's condition was made to hold, if one was."""
         case, device, alarm_at = self._case, self._bed.device, math.inf
         is_guarded_meanwhile = case.promise in (Promise.LEASE, Promise.PROMPTLY) and not case.also_freezes
@@ -142,8 +146,7 @@ class Trial:
             time.sleep(self._random.uniform(0, _LATEST_ALARM_SECONDS) * self._random.choice((0, 1, 1)))
             if device.is_moving:  # if not, an alarm would hide a start that nobody asked for
                 alarm_at = device.sound(case.alarm or self._random.choice(list(Alarm)))
-        with contextlib.suppress(StuckError):
-            wait_for(lambda: not device.is_moving, "", fault_at + _GIVING_UP_SECONDS - time.monotonic())
+        wait_for(lambda: not device.is_moving, "the device was not made safe")
         return alarm_at
 
     def _recover(self) -> list[str]:
@@ -178,10 +181,9 @@ class Trial:
 
     def _outcome(self, verdict: Verdict) -> Outcome:
         ms = None if verdict.seconds is None else verdict.seconds * 1000
-        outcome = Outcome(self._order, verdict.trouble, "", ms, verdict.by_guard)
+        outcome = Outcome(self._order, verdict.trouble, ms, verdict.by_guard)
         if verdict.late:
             since, due, safe_at = verdict.late
-            stalled = stalled_seconds(self._stall_log, since, safe_at)
-            lateness = f"safe {(safe_at - due) * 1000:.0f} ms late, and the machine stalled for {stalled * 1000:.0f} ms"
-            outcome.stall, outcome.trouble = (lateness, "") if safe_at - stalled <= due else ("", lateness)
+            outcome.ms_late = (safe_at - due) * 1000
+            outcome.ms_stalled = stalled_seconds(self._stall_log, since, safe_at) * 1000
         return outcome
