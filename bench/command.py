@@ -10,7 +10,11 @@ import typer
 from reflexarc.control.options import ROBOT_HELP, BudgetOption, DriverArguments, driver_arguments
 from reflexarc.drivers.errors import UsageError
 
-PARTS = ("judging", "latency", "load", "reactions", "tracing", "servo_bus", "mujoco_steps")
+PEER_PARTS = (
+    *("judging", "arrays", "latency", "links", "load", "lateness"),
+    *("interpreted", "calls", "compiling", "stepping", "starting", "footprint"),
+)
+PARTS = (*PEER_PARTS, "reactions", "tracing", "servo_bus", "mujoco_steps")
 _SECONDS = 5.0
 
 
@@ -21,7 +25,10 @@ def bench(
     hz: Annotated[float | None, typer.Option(help="The rate to judge against, if not the device's own.")] = None,
     seconds: Annotated[float | None, typer.Option(help=f"How long to sample.  [default: {_SECONDS:g}]")] = None,
     reactive_budget_ms: BudgetOption = None,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw the costs beside the budget.")] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the figures, as .png or .svg.")] = None,
+    peers: Annotated[
+        bool, typer.Option("--peers", help="Compare reflexarc with its peers and its targets, on every path.")
+    ] = False,
     only: Annotated[list[str] | None, typer.Option(metavar="PART", help=f"One of: {', '.join(PARTS)}.")] = None,
     faults: Annotated[
         bool, typer.Option("--faults", help="Break runs of its own in every way, and see if the device is safe.")
@@ -35,27 +42,35 @@ def bench(
     quick: Annotated[
         bool, typer.Option("--quick", help="A tenth of the samples: it shows that the bench works.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the figures as JSON. With --peers, a FILE.json may follow.")
+    ] = False,
 ) -> None:
     """Find whether a program's tree holds its rate on this computer, moving nothing.
 
-    Without FILE, measure reflexarc itself, beside its peers. Exits with 1 if it does not fit, or a target is missed.
+    Without FILE, measure reflexarc itself. Exits with 1 if it does not fit, or a target is missed.
     """
     effort = 0.1 if quick else 1.0
     if faults or soak is not None:
-        if (faults and soak is not None) or any(one is not None for one in (file, robot, arg, hz, seconds, plot)):
+        if (
+            (faults and soak is not None)
+            or any(one is not None for one in (file, robot, arg, hz, seconds, plot))
+            or peers
+        ):
             raise UsageError("--faults and --soak each go alone, on a device of their own, with no FILE or --robot")
         from reflexarc.bench.faults.report import run_faults, run_soak
 
         if soak is not None:
             raise typer.Exit(run_soak(soak, seed, as_json))
         raise typer.Exit(run_faults(only or [], math.ceil(trials * effort), seed, lanes, as_json))
-    if file is None:
-        if any(option is not None for option in (robot, arg, hz, seconds, reactive_budget_ms, plot)):
-            raise UsageError("name the program to bench: reflexarc bench FILE --robot R")
+    if file is None or peers:
+        if file and not (as_json and file.suffix.lower() == ".json"):
+            raise UsageError(f"--peers benches no program, so not {file}; to save its figures, use --json FILE.json")
+        if any(option is not None for option in (robot, arg, hz, seconds, reactive_budget_ms)):
+            raise UsageError("name the program to bench, without --peers: reflexarc bench FILE --robot R")
         from reflexarc.bench.suite import run_suite
 
-        raise typer.Exit(run_suite(only or list(PARTS), PARTS, effort, as_json))
+        raise typer.Exit(run_suite(only or (PEER_PARTS if peers else PARTS), PARTS, effort, file or as_json, plot))
 
     if not robot:
         raise UsageError(f"name the robot to bench {file} on, with --robot")

@@ -1,88 +1,71 @@
-"""Whether a PID keeps its rate beside guards, while a unit hogs a core and new functions compile."""
+"""Whether a guarded PID keeps its rate while units hog every core, and up to which rate."""
 
 import contextlib
-import linecache
 import os
-import tempfile
+import statistics
 import time
 from collections.abc import Iterator
-from pathlib import Path
-from unittest import mock
 
-import numpy as np
-
-from reflexarc.bench.figures import Figure
-from reflexarc.bench.latency import set_guards
-from reflexarc.bench.stopwatch import DRIVER, JOINTS, await_compiling
+from reflexarc.bench.figures import Figure, alone, scaled
+from reflexarc.bench.stopwatch import DRIVER, set_guards, timed_laps
+from reflexarc.bench.workloads import make_following_pid
 from reflexarc.control.run import start
-from reflexarc.reflex_engine.cycle_cache import cycle_folder
-from reflexarc.units.arguments import Command, Condition, Controller, View
 from reflexarc.units.entries import spawn
-from reflexarc.units.motion import prepare, run_controller
-from reflexarc.units.reflexes import set_reflex
+from reflexarc.units.motion import prepare
+from reflexarc.units.outcomes import Escalation
+
+_TARGETS = {1000: 99, 5000: 97}
+_HIGHER_RATES, _LOWER_RATES = (7500, 10_000, 12_500, 15_000, 20_000), (4000, 3000, 2000)
+_HOLDS = 97
+_LONGEST_HOG_SECONDS = 120
 
 
-def make_pid(target: np.ndarray, kp: float = 20.0, ki: float = 2.0, kd: float = 0.002) -> Controller:
-    integral, last_error = np.zeros(JOINTS), np.zeros(JOINTS)
-
-    def pid(view: View) -> Command:
-        error = target - view["q"]
-        integral[:] += error * view["dt"]
-        slope = (error - last_error) / view["dt"]
-        last_error[:] = error
-        return {"tau": np.clip(kp * error + ki * integral + kd * slope, -50, 50)}
-
-    return pid
-
-
-def _hog(seconds: float) -> None:
-    end = time.monotonic() + seconds
+def _hog() -> None:
+    end = time.monotonic() + _LONGEST_HOG_SECONDS
     while time.monotonic() < end:
         pass
 
 
-def _new_shape(number: int) -> Condition:
-    terms = " + ".join(f'view["d"] {"*/"[number >> bit & 1]} view["v"]' for bit in range(10))
-    source, name = f"lambda view: {terms} < 0\n", f"<shape {number}>"
-    linecache.cache[name] = (len(source), None, [source], name)
-    made: Condition = eval(compile(source, name, "eval"))
-    return made
-
-
-def _compile_shapes(seconds: float) -> int:
-    end, count = time.monotonic() + seconds, 0
-    while time.monotonic() < end:
-        set_reflex("new", _new_shape(count))
-        await_compiling()
-        count += 1
-    return count
-
-
 @contextlib.contextmanager
-def _no_shapes_cached() -> Iterator[None]:
-    cycles = cycle_folder().parent
-    cycles.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, XDG_CACHE_HOME=folder):
-        Path(folder, "reflexarc").mkdir()
-        Path(folder, "reflexarc", "cycles").symlink_to(cycles)
+def cores_hogged() -> Iterator[None]:
+    hogs = [spawn(_hog) for _ in os.sched_getaffinity(0)]
+    try:
         yield
+    finally:
+        for hog in hogs:
+            hog.cancel()
+
+
+def _percent_made(hz: int, seconds: float, rounds: int) -> list[float]:
+    with start(DRIVER, quiet=True, hz=hz):
+        set_guards()
+        pid = make_following_pid()
+        prepare(pid)
+        with cores_hogged():
+            return [100 * timed_laps(seconds, pid).made for _ in range(rounds)]
+
+
+def _holds(hz: int, effort: float) -> bool:
+    try:
+        return statistics.median(_percent_made(hz, 0.7, scaled(3, effort))) >= _HOLDS
+    except Escalation:  # half a period is too little for the guards and the PID
+        return False
 
 
 def measure(effort: float) -> Iterator[Figure]:
-    seconds = 10 * effort
-    with _no_shapes_cached(), start(DRIVER, quiet=True) as run:
-        set_guards()
-        pid = make_pid(np.linspace(-1, 1, JOINTS))
-        prepare(pid)
-        spawn(lambda: _hog(seconds))
-        compiling = spawn(lambda: _compile_shapes(seconds))
-        before = run.timing()
-        report = run_controller(pid, max_seconds=seconds)
-        timing = run.timing() - before
-        shapes = compiling.wait()
-    if not report["compiled"]:
-        raise RuntimeError(f"the PID did not run compiled: {report['reason']}")
-    commanded = 100 * report["steps"] / (timing.cycles + timing.missed)
-    yield Figure(
-        f"cycles made by a 7-joint PID beside a hog and {shapes} new shapes", commanded, "%", target=99, better="higher"
-    )
+    highest = 0
+    for hz, target in _TARGETS.items():
+        made = _percent_made(hz, 1.5 if effort >= 1 else 0.5, scaled(5, effort))
+        figure = alone(f"cycles made at {hz // 1000} kHz, every core hogged", made, "%", target, "higher")
+        highest = hz if figure.ours >= _HOLDS else highest
+        yield figure
+    if effort < 1:
+        return
+    if highest == max(_TARGETS):
+        for hz in _HIGHER_RATES:
+            if not _holds(hz, effort):
+                break
+            highest = hz
+    else:
+        highest = next((hz for hz in _LOWER_RATES if _holds(hz, effort)), highest)
+    yield Figure(f"the highest rate that holds {_HOLDS}%", highest, "Hz", better="higher")

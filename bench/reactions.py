@@ -1,17 +1,15 @@
-"""How soon the tree responds, and what units and their calls cost."""
+"""How soon the tree responds, and what an idle unit costs."""
 
 import statistics
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from reflexarc.bench.figures import Figure
-from reflexarc.bench.judging import condition
-from reflexarc.bench.stopwatch import DRIVER, ask, await_compiling
+from reflexarc.bench.stopwatch import DRIVER, await_compiling, take_laps
 from reflexarc.control.run import Run, start
+from reflexarc.units import messages
 from reflexarc.units.entries import receive, spawn
-from reflexarc.units.knowledge import facts
-from reflexarc.units.motion import act, get_state, sleep
+from reflexarc.units.motion import act, sleep
 from reflexarc.units.reflexes import Response, controller, drop_reflex, set_reflex
 
 _PAUSE_SECONDS = 0.05  # between trials, so that each finds the run at rest
@@ -21,27 +19,10 @@ def _reactions(run: Run, response: Response, trials: int) -> list[int]:
     set_reflex("alarm", lambda view: view["alarm"], response)
     await_compiling()
     for _ in range(trials):
-        ask(run, "sound_alarm")
+        run.operator.request(messages.Invoke("sound_alarm", {}))
         sleep(_PAUSE_SECONDS)
     drop_reflex()
-    cycles: list[int] = ask(run, "take_reactions")
-    return cycles
-
-
-def _spawn_ms() -> float:
-    sleep(_PAUSE_SECONDS)
-    began = time.monotonic()
-    return float(spawn(lambda: time.monotonic()).wait() - began) * 1000
-
-
-def _call_ms(call: Callable[[int], object], trials: int) -> float:
-    taken = []
-    for trial in range(trials):
-        time.sleep(0.002)
-        began = time.perf_counter()
-        call(trial)
-        taken.append(time.perf_counter() - began)
-    return statistics.median(taken) * 1000
+    return take_laps().reactions
 
 
 def _idle_unit_mb() -> float:
@@ -59,12 +40,4 @@ def measure(effort: float) -> Iterator[Figure]:
         yield Figure("a controller(...) response reaches the device, worst", max(cycles), "cycles", target=0)
         cycles = _reactions(run, lambda: act({"speed": -0.5}), trials)
         yield Figure("a node's program reaches the device, median", statistics.median(cycles), "cycles", target=3)
-
-        set_reflex("keeps the cycle running", condition(0))
-        spawns = [_spawn_ms() for _ in range(trials)]
-        yield Figure("spawn to the unit's first line, median", statistics.median(spawns), "ms", target=1)
-        setting = _call_ms(lambda trial: set_reflex(f"node {trial}", condition(trial)), 3 * trials)
-        yield Figure("set_reflex, median", setting, "ms", target=1)
-        yield Figure("get_state, median", _call_ms(lambda _: get_state(), 3 * trials), "ms")
-        yield Figure("facts.set, median", _call_ms(lambda trial: facts.set("gain", trial), 3 * trials), "ms")
         yield Figure("an idle unit's own memory", _idle_unit_mb(), "MB", target=10)

@@ -1,90 +1,61 @@
-"""The device of the benchmarks: a 7-joint arm that times, at the driver, what is done to it."""
+"""Running a controller on the bench's timing device, and reading what the device saw."""
 
-import math
 import time
-from typing import Any
+from dataclasses import dataclass
 
-import numpy as np
+from reflexarc.bench.workloads import GUARDS, conditions, follow
+from reflexarc.units.arguments import Controller
+from reflexarc.units.motion import call, prepare, run_controller
+from reflexarc.units.reflexes import drop_reflex, reflexes, set_reflex
 
-from reflexarc.control.run import Run
-from reflexarc.drivers.driver import Driver
-from reflexarc.drivers.profile import Input, Profile, Signal
-from reflexarc.units import messages
-from reflexarc.units.motion import sleep
-from reflexarc.units.reflexes import reflexes
-
-HZ = 1000
-JOINTS = 7
-_MOST_KEPT = 10_000
+DRIVER = "reflexarc.bench.devices:Stopwatch"
 
 
-def changing_state(cycle: int) -> dict[str, Any]:
-    """It differs in every cycle."""
-    return {"d": 0.5 + 0.25 * math.sin(cycle * 0.05), "v": 0.25 + 0.2 * math.cos(cycle * 0.031)}
+@dataclass(frozen=True)
+class Laps:
+    latencies_ns: list[int]  # from each `read` returning to the `write` that answered that same state
+    lateness_ns: list[int]  # from when each `read` was due to its being called
+    reactions: list[int]  # for each alarm, how many cycles later the first command against it came
+    made: float  # the part of the periods whose state was answered
+    first_command_ns: int  # on the monotonic clock
 
 
-class Stopwatch(Driver):
-    profile = Profile(
-        max_hz=HZ,
-        physical=False,
-        watchdog_ms=1000,
-        state={"d": Signal(), "v": Signal(), "q": Signal(shape=(JOINTS,)), "alarm": Signal(bool)},
-        inputs={"speed": Input(-1, 1, safe=0.0), "tau": Input(-50, 50, safe=0.0, shape=(JOINTS,))},
-    )
-
-    def __init__(self) -> None:
-        self._cycle, self._read_ns = 0, 0
-        self._q = np.zeros(JOINTS)
-        self._alarm_cycle: int | None = None
-        self._is_alarm_due = False
-        self._latencies: list[int] = []
-        self._reactions: list[int] = []
-
-    def read(self) -> dict[str, Any]:
-        self._cycle += 1
-        if self._is_alarm_due:
-            self._alarm_cycle, self._is_alarm_due = self._cycle, False
-        state = changing_state(self._cycle) | {"q": self._q, "alarm": self._alarm_cycle is not None}
-        self._read_ns = time.perf_counter_ns()
-        return state
-
-    def write(self, command: dict[str, Any]) -> None:
-        latency = time.perf_counter_ns() - self._read_ns
-        if len(self._latencies) < _MOST_KEPT:
-            self._latencies.append(latency)
-        if command["speed"] < 0 and self._alarm_cycle is not None:  # backing away is what ends an alarm
-            self._reactions.append(self._cycle - self._alarm_cycle)
-            self._alarm_cycle = None
-        self._q = self._q + command["tau"] / HZ
-
-    def sound_alarm(self) -> None:
-        self._is_alarm_due = True
-
-    def take_latencies(self) -> list[int]:
-        """Nanoseconds from each `read` returning to the `write` that answered it."""
-        taken, self._latencies = self._latencies, []
-        return taken
-
-    def take_reactions(self) -> list[int]:
-        """For each alarm, how many cycles later the first command against it came."""
-        taken, self._reactions = self._reactions, []
-        return taken
+def take_laps() -> Laps:
+    return Laps(**call("take_laps")["returned"])
 
 
-DRIVER = f"{__name__}:Stopwatch"
-
-
-def ask(run: Run, action: str) -> Any:
-    return run.operator.request(messages.Invoke(action, {}))
-
-
-def await_compiling() -> None:
-    """Wait until the top nodes are all compiled."""
+def await_compiling(under: str | None = None, pause: float = 0.05) -> None:
+    """Wait until the top nodes, or those under one, are all compiled."""
     start = 0
-    while page := reflexes(start=start):
+    while page := reflexes(under, start):
         if slow := next((node for node in page if not node["compiled"]), None):
             if not slow["awaits_compiling"]:
                 raise RuntimeError(f"{slow['name']} does not compile: {slow['reason']}")
-            sleep(0.05)
+            time.sleep(pause)
         else:
             start += len(page)
+
+
+def set_guards() -> None:
+    for number, holds in enumerate(conditions(GUARDS)):
+        set_reflex(f"guard {number}", holds, "stop")
+    await_compiling()
+
+
+def timed_laps(seconds: float, fn: Controller = follow) -> Laps:
+    """Run a compiled controller under the nodes that are set."""
+    prepare(fn)
+    take_laps()
+    report = run_controller(fn, max_seconds=seconds)
+    if not report["compiled"]:
+        raise RuntimeError(f"the controller did not run compiled: {report['reason']}")
+    return take_laps()
+
+
+def guarded_laps(seconds: float, fn: Controller = follow) -> Laps:
+    """The same under 100 guards, which are then dropped, so that our cycle is idle during a peer's turn."""
+    set_guards()
+    try:
+        return timed_laps(seconds, fn)
+    finally:
+        drop_reflex()

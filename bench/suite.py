@@ -1,56 +1,57 @@
-"""Runs the parts of the bench, and shows their figures."""
+"""Runs the parts of the bench."""
 
 import importlib
-import json
 import os
-import platform
 import sys
+import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict
+from pathlib import Path
+from unittest import mock
 
-from rich.console import Console
-from rich.table import Table
-
-from reflexarc.bench.figures import Figure
+from reflexarc.bench.figures import PEERS_EXTRA, Figure, Skipped
+from reflexarc.bench.suite_report import Results, plot_results
+from reflexarc.control.plot_file import check_plot
 from reflexarc.drivers.errors import UsageError, unknown_name
 
 
-def run_suite(parts: Sequence[str], known: Sequence[str], effort: float, as_json: bool) -> int:
-    """Returns the exit status."""
+def run_suite(
+    parts: Sequence[str], known: Sequence[str], effort: float, as_json: bool | Path, plot: Path | None = None
+) -> int:
+    """Returns the exit status. If `as_json` is a file, the figures go there, and the table is printed too."""
     for part in parts:
         if part not in known:
             raise UsageError(unknown_name("part", part, known))
-    figures: list[Figure] = []
-    progress = Console(stderr=True, markup=False)
-    for part in parts:
-        progress.print(f"Measuring {part}...")  # a spinner would take processor time from what is being timed
-        try:
-            figures += importlib.import_module(f"reflexarc.bench.{part}").measure(effort)
-        except ModuleNotFoundError as error:
-            progress.print(f'  skipped: it needs {error.name}, which `pip install ".[dev]"` brings')
-    if as_json:
-        print(
-            json.dumps([{**asdict(f), "ratio": f.ratio, "is_met": f.is_met} for f in figures], indent=2, default=bool)
-        )
+    if plot:
+        check_plot(plot)
+    if isinstance(as_json, Path) and not as_json.parent.is_dir():
+        raise UsageError(f"cannot write {as_json}: there is no folder {as_json.parent}")
+
+    results = _measure(parts, effort)
+    if as_json is True:
+        print(results.as_json())
     else:
-        Console(markup=False, width=None if sys.stdout.isatty() else 160).print(_table(figures))
-    return int(any(figure.is_met is not None and not figure.is_met for figure in figures))
+        results.print()
+    if isinstance(as_json, Path):
+        try:
+            as_json.write_text(results.as_json() + "\n", encoding="utf-8")
+        except OSError as error:
+            raise UsageError(f"cannot write {as_json}: {error.strerror}") from None
+    if plot:
+        plot_results(results, plot)
+    return int(any(figure.is_met is False for figure in results.all_figures))
 
 
-def _table(figures: list[Figure]) -> Table:
-    machine = f"{platform.machine()}, {len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}"
-    table = Table("", "reflexarc", "peer", "its figure", "ratio", "target", title=machine, box=None)
-    for figure in figures:
-        beside = [figure.peer, _amount(figure.theirs, figure.unit), f"{figure.ratio:.2f}x"] if figure.peer else [""] * 3
-        target = ""
-        if figure.target is not None:
-            bound = f"{figure.target:g}x" if figure.peer else _amount(figure.target, figure.unit)
-            target = f"{bound}: {'met' if figure.is_met else 'MISSED'}"
-        table.add_row(figure.name, _amount(figure.ours, figure.unit), *beside, target)
-    return table
-
-
-def _amount(number: float, unit: str) -> str:
-    return (
-        f"{number:,.0f} {unit}" if number >= 1000 else f"{number:.4g} {unit}" if unit == "%" else f"{number:.3g} {unit}"
-    )
+def _measure(parts: Sequence[str], effort: float) -> Results:
+    results = Results()
+    # Every run is recorded, but not where its trace would push out the user's own.
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, XDG_STATE_HOME=folder):
+        for part in dict.fromkeys(parts):
+            print(f"Measuring {part}...", file=sys.stderr)  # a spinner would take processor time from what is timed
+            try:
+                found = list(importlib.import_module(f"reflexarc.bench.{part}").measure(effort))
+            except ModuleNotFoundError as error:
+                remedy = PEERS_EXTRA if error.name == "psutil" else 'pip install ".[dev]"'
+                found = [Skipped(f"{part}, which needs {error.name}", remedy)]
+            results.figures[part] = [item for item in found if isinstance(item, Figure)]
+            results.skipped += [item for item in found if isinstance(item, Skipped)]
+    return results

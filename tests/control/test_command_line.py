@@ -1,4 +1,3 @@
-import json
 import re
 import signal
 import subprocess
@@ -150,14 +149,6 @@ print("set")
         host.terminate()
         host.communicate()
     assert host.returncode == 0
-
-
-def test_the_bench_prints_each_figure_beside_its_peer():
-    done = command_line("bench", "--quick", "--json", "--only", "latency", "--only", "load", "--only", "reactions")
-    figures = json.loads(done.stdout)
-    assert done.returncode == any(figure["is_met"] is False for figure in figures)
-    assert any(figure["peer"] == "bare pyzmq" and figure["ratio"] > 0 for figure in figures)
-    assert any("PID" in figure["name"] and figure["ours"] > 0 for figure in figures)
 
 
 def test_every_public_name_imports_and_a_driver_loads_neither_the_run_nor_numba():
