@@ -1,8 +1,10 @@
 """The port over a serial line. A frame and its CRC-32 are COBS-encoded, between zero bytes."""
 
 import contextlib
+import itertools
 import os
 import termios
+import time
 import zlib
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from reflexarc.drivers.ports.port import LinkClosedError, Port
 
 DEFAULT_BAUD = 115_200
 _LONGEST_ENCODED = cobs.max_encoded_length(MAX_FRAME_BYTES + 4)
+_HELLO, _HELLO_GAP_SECONDS = bytes([Kind.HELLO]), 0.08
 _KIND_AT = 2  # in an encoded frame: after COBS's first count, and the version
 _STABLE_NAMES = Path("/dev/serial/by-id")
 
@@ -84,6 +87,7 @@ class SerialPort(Port):
         self._line = open_serial(*split_address(address))
         self._deframer = Deframer()
         self._backlog = b""
+        self._hello, self._hello_at = b"", 0.0
         self._has_heard = False  # since the last hello
         self.readers = [self._line.fileno()]
 
@@ -93,21 +97,30 @@ class SerialPort(Port):
             if self.readers[0] not in ready:
                 return []
             self._has_heard = True
-            return self._deframer.feed(self._line.read(65_536))
+            found = self._deframer.feed(self._line.read(65_536))
         except OSError:
             raise LinkClosedError(f"the serial port {self._line.port} has gone") from None
+        # Hellos pile up while a driver opens, and one answer does for them all.
+        return [new for old, new in itertools.pairwise([b"", *found]) if new != old or new[1:2] != _HELLO]
 
     def send(self, frame: bytes) -> None:
-        if frame[1] == Kind.HELLO:
-            has_heard, self._has_heard = self._has_heard, False
-            if has_heard and self._deframer.is_amid(Kind.PROFILE):
-                return  # each would be answered, and on a slow line those profiles would hold up the first state
+        if frame[1] == Kind.HELLO and not self._is_worth_saying(frame):
+            return
         with contextlib.suppress(OSError):  # the next receive reports it
             # On a line that is too slow, a queue of states would only grow stale.
             is_behind = frame[1] == Kind.STATE and (self._backlog or self._line.out_waiting > len(frame))
             if not is_behind and len(self._backlog) < _LONGEST_ENCODED:
                 self._backlog += encode(frame)
                 self._flush()
+
+    def _is_worth_saying(self, hello: bytes) -> bool:
+        """Each hello is answered, and on a slow line a queue of profiles would hold up the first state."""
+        has_heard, self._has_heard, now = self._has_heard, False, time.monotonic()
+        is_answer_coming = has_heard and self._deframer.is_amid(Kind.PROFILE)
+        if is_answer_coming or (hello == self._hello and now < self._hello_at + _HELLO_GAP_SECONDS):
+            return False
+        self._hello, self._hello_at = hello, now
+        return True
 
     def _flush(self) -> None:
         if self._backlog:
