@@ -35,7 +35,7 @@ def test_it_stops_by_itself_when_the_host_is_killed(uno):
             processes = [psutil.Process(host.pid), *psutil.Process(host.pid).children(recursive=True)]
             # All are frozen first, so that none lives to say goodbye to the board.
             for end in (psutil.Process.suspend, psutil.Process.kill):
-                for process in processes:
+                for process in reversed(processes):  # a relay is woken by its parent's death
                     with contextlib.suppress(psutil.NoSuchProcess):
                         end(process)
     assert uno.await_power(0, 0) - started >= uno.timeout_ms - 5
