@@ -27,6 +27,7 @@ from reflexarc.drivers.kernel import (
     wake_with_parent,
 )
 from reflexarc.drivers.mailbox import Mailbox
+from reflexarc.drivers.ports.counted import CountedPort
 from reflexarc.drivers.ports.local import LocalPort
 from reflexarc.drivers.ports.port import LinkClosedError, Port
 from reflexarc.drivers.ports.serial_line import SerialPort
@@ -117,7 +118,8 @@ def _open_port(assignment: Assignment) -> Port:
         wake_with_parent()
         return LocalPort(*assignment.sockets)
     end_with_parent(signal.SIGTERM)
-    return (SerialPort if assignment.listen.startswith("serial:") else ListeningPort)(assignment.listen)
+    port = (SerialPort if assignment.listen.startswith("serial:") else ListeningPort)(assignment.listen)
+    return CountedPort(port, is_run=False)
 
 
 def main() -> int:

@@ -28,7 +28,7 @@ class _ZeroMQPort(Port):
         self._socket = self._context.socket(socket_type)
         self._socket.linger = 200
         self._socket.maxmsgsize = frames.MAX_FRAME_BYTES + _CURVE_BYTES
-        self._socket.sndhwm = self._socket.rcvhwm = 100
+        self._socket.sndhwm = self._socket.rcvhwm = 1000  # room for a burst of events, since losing one is a fault
         self._socket.heartbeat_ivl, self._socket.heartbeat_timeout = 250, _GONE_MS
         self._socket.tcp_maxrt = _GONE_MS  # a heartbeat's time starts once it is sent, which a full buffer prevents
         self._monitor = self._socket.get_monitor_socket(watched)

@@ -9,12 +9,13 @@ import time
 from dataclasses import replace
 
 import pytest
-from waiting import eventually
+from waiting import escalates, eventually, named
 from wires import free_address, listening_worker
 
+import reflexarc
 from reflexarc import DeviceError, Input, Profile, Signal
 from reflexarc.bench.faults import babbler, fuzzing, links
-from reflexarc.bench.faults.cables import NullModem
+from reflexarc.bench.faults.cables import NullModem, each_frame
 from reflexarc.drivers import frames
 from reflexarc.drivers.backoff import Backoff
 from reflexarc.drivers.first_read import read_first
@@ -24,6 +25,25 @@ from reflexarc.drivers.ports.serial_line import SerialPort, encode
 from reflexarc.drivers.ports.zeromq import ConnectingPort
 from reflexarc.drivers.relay import Customs
 
+WINCH = """
+from reflexarc import Driver, Input, Profile, Signal, routine
+
+class Winch(Driver):
+    profile = Profile(watchdog_ms=5000, max_hz=100, state={"height": Signal()}, inputs={"speed": Input(0, 1, safe=0)})
+    turns = 0
+
+    def read(self):
+        return {"height": 1.25}
+
+    def write(self, command):
+        pass
+
+    @routine
+    def wind(self):
+        self.turns += 1
+        yield {"speed": 1}
+        return self.turns
+"""
 BUTTON = """
 import os, subprocess
 from reflexarc import Driver, Profile
@@ -118,6 +138,16 @@ def test_hello_is_not_repeated_while_a_profile_is_still_arriving():
     os.close(end)
 
 
+def test_hellos_that_piled_up_get_one_answer():
+    hello, read = frame(Kind.HELLO, 1), frame(Kind.READ, 1)
+    master, end = os.openpty()
+    with contextlib.closing(SerialPort(f"serial:{os.ttyname(end)}")) as device:
+        os.write(master, 20 * encode(hello) + 2 * encode(read))
+        assert device.receive(wait([device], 60)) == [hello, read, read]
+    os.close(master)
+    os.close(end)
+
+
 def test_a_devices_emergency_stop_is_told_until_it_is_heard_and_its_helper_delays_no_replacement(tmp_path):
     (tmp_path / "button.py").write_text(BUTTON)
     address = free_address()
@@ -133,6 +163,39 @@ def test_a_devices_emergency_stop_is_told_until_it_is_heard_and_its_helper_delay
             assert not any(heard(run, Kind.HALT) for _ in range(10))
         os.kill(int((tmp_path / "button.py.pid").read_text()), signal.SIGKILL)
         assert keeper.stdout.readline().startswith("serving")
+
+
+def test_a_lost_message_ends_the_routine_that_would_wait_for_it_and_nan_from_a_board_is_a_fault(tmp_path):
+    def losing_a_message(lane):
+        def passed(data):
+            if data[1] != Kind.MESSAGE:
+                return [data]
+            lane.mend()
+            return []
+
+        lane.tamper = each_frame(passed)
+
+    (tmp_path / "winch.py").write_text(WINCH)
+    with (
+        contextlib.closing(NullModem()) as line,
+        listening_worker(f"{tmp_path}/winch.py:Winch", line.device_address),
+        reflexarc.start(line.run_address, quiet=True) as run,
+    ):
+        for count, (lane, way) in enumerate([(line.to_device, "to"), (line.to_run, "from")], 1):
+            losing_a_message(lane)
+            with escalates("DEVICE_FAULT") as fault:
+                reflexarc.call("wind")
+            assert f"lost a message {way} it" in fault.value.detail["reason"]
+            eventually(lambda count=count: len(named(run.events, "DEVICE_BACK")) == count)
+        for lane in (line.to_device, line.to_run):
+            lane.tamper = each_frame(lambda data: [data, data])
+        assert [reflexarc.call("wind")["returned"] for _ in range(2)] == [2, 3]
+
+        reading, nan = struct.pack("<d", 1.25), struct.pack("<d", math.nan)
+        line.to_run.tamper = each_frame(lambda data: [data.replace(reading, nan)])
+        with escalates("DEVICE_FAULT") as fault:
+            reflexarc.run_controller(lambda view: {"speed": 0.5})
+        assert "NaN for the signal 'height'" in fault.value.detail["reason"]
 
 
 def test_a_replacement_stops_the_wheels_even_if_its_first_read_hangs():
