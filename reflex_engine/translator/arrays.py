@@ -13,7 +13,8 @@ from reflexarc.reflex_engine.translator.emitter import Index
 from reflexarc.reflex_engine.translator.errors import Untranslatable
 from reflexarc.reflex_engine.translator.facts import holds_exactly
 from reflexarc.reflex_engine.translator.forms import FLOAT, KINDS, NUMPY
-from reflexarc.reflex_engine.translator.rendering import Let
+from reflexarc.reflex_engine.translator.fusing import Pass
+from reflexarc.reflex_engine.translator.rendering import Let, Store
 from reflexarc.reflex_engine.translator.scalars import as_numpy, combined, number
 from reflexarc.reflex_engine.translator.values import (
     Array,
@@ -154,7 +155,14 @@ def elementwise(context: Context, operation: Callable[..., Number], *operands: N
     ready = [pinned(context, broadcast(context, x, result) if isinstance(x, Array) else x) for x in operands]
     with positions(context, result) as indices:
         value = operation(*(element(context, x, indices) if isinstance(x, Array) else x for x in ready))
-        put(context, result, indices, value)
+        if len(indices) > 1:
+            put(context, result, indices, value)
+        else:
+            context.code.add(store := Store(result.offset, value.real, str(indices[0])))
+    if len(indices) == 1:
+        read = [(x, given) for x, given in zip(ready, operands, strict=True) if isinstance(given, Array)]
+        sources = {f"heap[{address(x, indices)}]": replace(x, offset=given.offset) for x, given in read}
+        context.code.note_pass(Pass(result, store, sources))
     return replace(result, kinds=combined(context, value.kinds, add=NUMPY))
 
 

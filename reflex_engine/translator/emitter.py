@@ -1,6 +1,7 @@
 """Collects the generated statements, their parameters and the scratch that they need."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,12 +10,15 @@ from numpy.typing import ArrayLike
 
 from reflexarc.reflex_engine.layout import DEADLINE, SCRATCH_SLOTS, Outcome
 from reflexarc.reflex_engine.translator.errors import DeadEnd, TooLarge
-from reflexarc.reflex_engine.translator.rendering import ASK, If, Let, Line, Loop
+from reflexarc.reflex_engine.translator.fusing import Pass
+from reflexarc.reflex_engine.translator.rendering import ASK, If, Let, Line, Loop, flat
 
 Index = int | str  # a whole number that is known now, or the code for one
 
 OPERATIONS_PER_CLOCK_READING = 1024
 _UNWATCHED_OPERATIONS = 16_384  # a loop over an array that does no more is not worth slowing with a check
+# An operation may be a division or a call such as `sin`. Four sums, products or comparisons take no longer than one.
+_DEAR, _CHEAP_PER_OPERATION = re.compile(r"\w\(|\*\*|[/%]"), 4
 
 
 class Emitter:
@@ -23,6 +27,7 @@ class Emitter:
         self.tables: list[np.ndarray] = []
         self.root: list[Line] = [Let("scratch", self.word(scratch)), Let("fuel", str(OPERATIONS_PER_CLOCK_READING))]
         self.lines = self.root
+        self.passes: dict[Loop, Pass] = {}
         self.work = 0.0  # the most operations that the code so far can take
         self._before_array_loops: list[Line] | None = None
         self._names = itertools.count()
@@ -67,6 +72,15 @@ class Emitter:
         name = self.variable()
         (self.lines if self._before_array_loops is None else self._before_array_loops).append(Let(name, expression))
         return name
+
+    def note_pass(self, made: Pass) -> None:
+        """Say what the elementwise loop that has just ended does, so that it can be joined with its neighbours."""
+        loop = self.lines[-1]
+        assert isinstance(loop, Loop)
+        self.passes[loop] = made
+        body = list(flat(loop.body))
+        if all(isinstance(line, Let) and not _DEAR.search(line.expression) for line in body):
+            self.work -= made.result.size * (1 + len(body)) * (1 - 1 / _CHEAP_PER_OPERATION)
 
     def gap(self) -> list[Line]:
         """A place for lines that are not known yet."""

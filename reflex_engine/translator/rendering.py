@@ -19,8 +19,8 @@ ASK = f"return {Outcome.ASK_PYTHON:d}"
 MAX_LINES = 2500
 _MAX_INDENT = 80  # Python's parser stops at 100
 _MAX_NESTED_LOOPS = 18  # and its compiler at 20
-_NAMES = re.compile(r"\bv\d+|\bscratch\b|\bfuel\b|\bjump\b")
-_VARIABLES = re.compile(r"\bv\d+")
+_NAMES = re.compile(r"\bv\d+|\bscratch(?: \+ \d+)?\b|\bfuel\b|\bjump\b")
+VARIABLES = re.compile(r"\bv\d+")
 _TARGET = re.compile(r" *(?:for )?(v\d+) (?:=|in) ")
 _TOKENS = re.compile(r"\bv\d+|[$@]\d+")
 _MODULE_HEAD = """\
@@ -38,6 +38,13 @@ class Let:
 
     name: str
     expression: str
+
+
+@dataclass
+class Store(Let):
+    """Sets an element of the temporary array at the offset `name`. It is dropped if nothing reads that array."""
+
+    index: str
 
 
 @dataclass
@@ -97,17 +104,17 @@ def _declarations(body: list[str]) -> list[str]:
     is_set: dict[str, bool] = {}
     for line in body:
         target = _TARGET.match(line)
-        for name in _VARIABLES.findall(line, target.end() if target else 0):
+        for name in VARIABLES.findall(line, target.end() if target else 0):
             is_set.setdefault(name, False)
         if target:
             is_set.setdefault(target[1], True)
     return [f"    {name} = False" for name in is_set if not is_set[name]]  # a bool widens to any type of number
 
 
-def _flat(lines: list[Line]) -> Iterator[str | Let | If | Loop | Jump]:
+def flat(lines: list[Line]) -> Iterator[str | Let | If | Loop | Jump]:
     for line in lines:
         if isinstance(line, list):
-            yield from _flat(line)
+            yield from flat(line)
         else:
             yield line
 
@@ -118,6 +125,8 @@ def _live_names(lines: list[Line]) -> set[str]:
     pending = list(lines)
     while pending:
         match line := pending.pop():
+            case Store():
+                expressions[line.name] += [line.expression, line.index]
             case Let():
                 expressions[line.name].append(line.expression)
             case str():
@@ -132,7 +141,7 @@ def _live_names(lines: list[Line]) -> set[str]:
         for name in _NAMES.findall(needed.pop()):
             if name not in live:
                 live.add(name)
-                needed += expressions[name]
+                needed += [*expressions[name], name.partition(" ")[0]]
     return live
 
 
@@ -149,7 +158,7 @@ def _drop_last_jumps(lines: list[Line], target: Loop) -> None:
 
 
 def _jumps(lines: list[Line]) -> Iterator[Jump]:
-    for line in _flat(lines):
+    for line in flat(lines):
         if isinstance(line, Jump):
             yield line
         elif isinstance(line, If | Loop):
@@ -168,12 +177,13 @@ class _Writer:
             raise TooLarge("its branches, loops and calls are nested too deeply")
         pad = "    " * depth
         text = []
-        for line in _flat(lines):
+        for line in flat(lines):
             match line:
                 case str():
                     text.append(pad + line)
                 case Let():
-                    text += [f"{pad}{line.name} = {line.expression}"] if line.name in self._live else []
+                    place = f"heap[{line.name} + {line.index}]" if isinstance(line, Store) else line.name
+                    text += [f"{pad}{place} = {line.expression}"] if line.name in self._live else []
                 case If():
                     text += self._if(line, around, depth)
                 case Loop():

@@ -12,6 +12,7 @@ from reflexarc.reflex_engine.translator.captures import Captures, call
 from reflexarc.reflex_engine.translator.command import CommandWriter
 from reflexarc.reflex_engine.translator.context import Context
 from reflexarc.reflex_engine.translator.errors import DeadEnd, TooLarge, Untranslatable
+from reflexarc.reflex_engine.translator.fusing import fuse
 from reflexarc.reflex_engine.translator.log import LogEntry
 from reflexarc.reflex_engine.translator.memory import Memory
 from reflexarc.reflex_engine.translator.operators import truth
@@ -94,7 +95,7 @@ class _Pass:
         ):
             return None
         code = context.code
-        source, block, words = render(code.root, code.parameters, code.tables)
+        source, block, words = render(fuse(code.root, code.passes), code.parameters, code.tables)
         return Translation(
             source=source,
             block=block,

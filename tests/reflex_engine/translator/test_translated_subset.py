@@ -75,6 +75,15 @@ min(range(7), key=lambda i: q[i]), min(ROUTE, key=lambda w: abs(w[0] - x))[1], s
 """
 
 STATEMENTS = {
+    "elementwise steps that need each other's whole results": """
+        a = p * x
+        b = a + a[::-1]
+        c = (b - 1) * b[0]
+        d = (c + 1) * (c + 1)[:1] - (c * 2).sum()
+        e = np.interp(d * 0.01, TARGET * TARGET[::-1] * 0 + np.arange(3), d * 2)
+        a += 1
+        return {"force": a * 2 + e, "log": {"b": b, "c": c, "d": d}}
+    """,
     "early returns with different keys": """
         if x > 2:
             return None
