@@ -77,6 +77,8 @@ def wake_with_parent() -> None:
 def start_module(module: str, *arguments: object, fds: Iterable[int] = (), **options: Any) -> subprocess.Popen[bytes]:
     """Run one of our modules as a process of its own, out of reach of the terminal's Ctrl-C."""
     command = [sys.executable, "-P", "-m", f"reflexarc.{module}", *map(str, arguments)]
+    # OpenBLAS's threads would spin from the moment that NumPy is imported, and after each job. This has them sleep.
+    options["env"] = {"OPENBLAS_THREAD_TIMEOUT": "4", **options.get("env", os.environ)}
     return subprocess.Popen(command, pass_fds=tuple(fds), start_new_session=True, **options)
 
 

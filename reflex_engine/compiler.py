@@ -7,13 +7,14 @@ import sys
 
 from reflexarc.drivers.kernel import end_with_parent, name_process
 from reflexarc.reflex_engine.message_socket import MessageSocket
-from reflexarc.reflex_engine.translator.loader import load
+from reflexarc.reflex_engine.translator.loader import load, spare_scipy
 
 
 def main() -> None:
     end_with_parent()
     name_process("compiler")
     os.nice(10)
+    spare_scipy()
     parent = MessageSocket(socket.socket(fileno=int(sys.argv[1])), str)
     while not parent.is_closed:
         select.select([parent], [], [])

@@ -20,6 +20,14 @@ from reflexarc.reflex_engine.translator.cache import (
 _loaded: dict[str, ModuleType] = {}
 
 
+def spare_scipy() -> None:
+    """Keep numba from importing SciPy's linear algebra, which no code of ours calls: it takes 0.15 s and 25 MB.
+
+    This is for a process that runs none of the user's Python.
+    """
+    sys.modules["scipy.linalg"] = None  # type: ignore[assignment]
+
+
 def load(source: str) -> int:
     """The address of a shape's code, which stays valid for as long as this process lives."""
     key = shape_key(source)
