@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from reflexarc.control.program_run import load_program, report_of
+from reflexarc.control.program_run import load_program
 from reflexarc.control.robot_file import find_robot
 from reflexarc.control.run import Run, open_run
 from reflexarc.control.timing import Timing
@@ -67,10 +67,10 @@ class _Sampler:
 
     def rehearse(self, program: messages.Program, name: str, seconds: float) -> Rehearsal:
         run, layout = self._run, self._run.operator.layout
-        unit = run.operator.request(messages.RunProgram(program, name))
+        unit = run.start_program(program, name)
         if layout.profile.step_seconds:  # its time stands still unless somebody waits for it
             pacer = messages.Program(ship(functools.partial(sleep, _FOREVER_SECONDS), ""))
-            run.operator.request(messages.RunProgram(pacer, "the bench"))
+            run.start_program(pacer, "the bench")
         self._await_compiling(unit)
         for samples in self._nodes.values():
             samples.seconds.clear()
@@ -83,7 +83,7 @@ class _Sampler:
             timing=run.timing() - before,
             period_seconds=layout.profile.step_seconds or layout.shortest_period,
             reactive_budget_seconds=self._overview["interpreter_budget_seconds"],
-            program=report_of(run, unit),
+            program=run.report_of(unit),
         )
 
     def _await_compiling(self, unit: int) -> None:
@@ -93,7 +93,7 @@ class _Sampler:
             before = self._overview
             was_compiling = self._sample(_STEADY_SECONDS)
             after = self._overview
-            has_begun = after["executions"] or after["node_count"] or report_of(self._run, unit)
+            has_begun = after["executions"] or after["node_count"] or self._run.report_of(unit)
             is_steady = after["node_count"] == before["node_count"] and after["time"] > before["time"]
             if _hindrances(after) or (has_begun and is_steady and not was_compiling):
                 return

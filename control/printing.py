@@ -7,6 +7,8 @@ from reflexarc.units.outcomes import Event
 
 def printable(text: str) -> str:
     """Text with no character in it that a terminal would obey."""
+    if text.replace("\n", "").isprintable():
+        return text
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
 
 

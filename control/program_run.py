@@ -65,19 +65,13 @@ def _run_watched(run: Run, program: messages.Program, name: str) -> str | None:
     """In the viewer, until the program ends or the user leaves. What it showed is then printed, so that it stays."""
     from reflexarc.control.watch.app import Viewer
 
-    unit = run.operator.request(messages.RunProgram(program, name))
+    unit = run.start_program(program, name)
     viewer = Viewer(connector_of(run), ends_with=unit)
     viewer.run()
     for line in viewer.feed.story:
         print(line.text)
-    report = report_of(run, unit)
+    report = run.report_of(unit)
     return report["error"] if report else None
-
-
-def report_of(run: Run, unit: int) -> dict[str, Any] | None:
-    """A unit's report, if it has ended."""
-    report: dict[str, Any] | None = run.operator.request(messages.Inspect(unit))[0]["report"]
-    return report
 
 
 def load_program(file: Path, arguments: list[str]) -> messages.Program:

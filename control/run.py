@@ -16,11 +16,15 @@ from pathlib import Path
 from subprocess import DEVNULL, TimeoutExpired
 from typing import Any, Self
 
-from reflexarc.control.launch import Launch, Opened, Replay
+import msgspec
+
+from reflexarc.control.answering import Handler, answer_questions
+from reflexarc.control.launch import Confinement, Launch, Opened, Replay, scratch_folder
 from reflexarc.control.printing import describe_event
 from reflexarc.control.robot_file import Robot, RobotName, checked_budget, find_robot
 from reflexarc.control.timing import Timing
 from reflexarc.control.trace.store import new_trace_path
+from reflexarc.drivers.confinement import check_possible
 from reflexarc.drivers.errors import DeviceError, UsageError
 from reflexarc.drivers.folders import runs_folder
 from reflexarc.drivers.kernel import start_module
@@ -34,14 +38,19 @@ from reflexarc.units.reflexes import set_reflex, stop
 
 _OPERATOR_FILE = "operator.json"
 _CLOSING_SECONDS = 20
+_BY_DEFAULT = Confinement()
 
 
 class Run:
     """What an operator can do with a run. While it is entered with `with`, the calls of this process go to it."""
 
-    def __init__(self, operator: Connection, trace: Path | None = None) -> None:
+    def __init__(self, operator: Connection, trace: Path | None = None, confinement: Confinement = _BY_DEFAULT) -> None:
         self.operator = operator
         self.trace = trace  # the file that it records to, if this handle started it
+        self.scratch = scratch_folder(operator.folder)  # the only place where confined code may write
+        self._confinement = confinement
+        self._handlers: dict[str, Handler] = {}
+        self._listeners: list[Callable[[Event | str], object]] = []
         self._cleanup = contextlib.ExitStack()
         self._cleanup.callback(operator.close)
 
@@ -72,11 +81,69 @@ class Run:
     def resume(self) -> None:
         self.operator.request(messages.PauseModel(False))
 
+    @property
+    def is_paused(self) -> bool:
+        return bool(self.operator.request(messages.PauseModel(None)))
+
+    def digest(self) -> dict[str, Any]:
+        """How many nodes act, and what the ten busiest or least successful have done since the last call."""
+        digest: dict[str, Any] = self.operator.request(messages.GetDigest())
+        return digest
+
+    def start_program(
+        self,
+        program: messages.Program,
+        name: str,
+        *,
+        is_confined: bool = False,
+        is_protected: bool = False,
+        max_seconds: float | None = None,
+        kind: str = "program",
+    ) -> int:
+        """Start a program as a unit, and return the unit's id."""
+        if is_confined:
+            self.check_confinement()
+        request = messages.RunProgram(program, name, is_protected, is_confined, max_seconds, kind)
+        return int(self.operator.request(request))
+
+    def check_confinement(self) -> None:
+        """Raise if a model's code may not be run on this robot."""
+        if self._confinement.is_required(self.operator.layout.profile.physical):
+            check_possible("code that a model wrote")
+
     def run_program(self, program: messages.Program, name: str, is_protected: bool = False) -> dict[str, Any]:
         """Run a program as a unit, and return its report."""
-        unit = self.operator.request(messages.RunProgram(program, name, is_protected))
-        report: dict[str, Any] = self.operator.request(messages.Join(unit, None))[0]["report"]
+        report = self.report_of(self.start_program(program, name, is_protected=is_protected), timeout=None)
+        assert report
         return report
+
+    def report_of(self, unit: int, timeout: float | None = 0) -> dict[str, Any] | None:
+        """A unit's report, if it ends within so many seconds of the wall clock."""
+        report: dict[str, Any] | None = self.operator.request(messages.AwaitReport(unit, timeout))[0]["report"]
+        return report
+
+    def output_of(self, unit: int, chars: int = 2000) -> str:
+        return str(self.operator.request(messages.GetOutput(unit, chars)))
+
+    def cancel(self, unit: int, timeout: float = 5.0) -> None:
+        """Return when it has ended. It is killed if it has not done so after `timeout`."""
+        self.operator.request(messages.Cancel(unit, timeout))
+
+    def end_episode(self, reason: str) -> None:
+        """Cancel the model's units, which end as `EPISODE_ENDED`. The tree stays."""
+        self.operator.request(messages.EndEpisode(reason))
+
+    def record(self, topic: str, /, **fields: Any) -> None:
+        """Add plain data to the trace."""
+        self.operator.request(messages.Record(topic, fields))
+
+    def answer(self, topic: str, handler: Handler) -> None:
+        """Have `handler(asker, **arguments)` answer units' questions, which are checked against its annotations."""
+        self._handlers[topic] = handler
+
+    def listen(self, callback: Callable[[Event | str], object]) -> None:
+        """Call back, on another thread, with each event that the model is told and each piece of units' output."""
+        self._listeners.append(callback)
 
     def take_calls(self) -> None:
         """Make this process a unit of the run, which stands for the model."""
@@ -133,6 +200,7 @@ def open_run(
     trace: str | Path | bool = True,
     is_rehearsal: bool = False,
     replay: Replay | None = None,
+    confinement: Confinement = _BY_DEFAULT,
 ) -> Run:
     """In a rehearsal, every node is judged in every cycle, and no input is ever driven."""
     budget = robot.reactive_budget_ms if reactive_budget_ms is None else checked_budget(reactive_budget_ms)
@@ -151,12 +219,16 @@ def open_run(
         trace_mb=math.inf if replay else robot.trace_mb,
         is_rehearsal=is_rehearsal,
         replay=replay,
+        confinement=msgspec.structs.replace(confinement, readable=[*map(os.path.abspath, confinement.readable)]),
     )
     ours, theirs = socket.socketpair()
     with theirs:
-        arbiter = start_module("control.service.main", theirs.fileno(), fds=[theirs.fileno()], stdin=DEVNULL)
-    run = Run(Connection(folder, key, arbiter.pid), trace_path)
-    listener = threading.Thread(target=_print_news, args=(run.operator, quiet), name="reflexarc news", daemon=True)
+        shown = {name: value for name, value in os.environ.items() if name not in confinement.hidden}
+        arbiter = start_module("control.service.main", theirs.fileno(), fds=[theirs.fileno()], stdin=DEVNULL, env=shown)
+    run = Run(Connection(folder, key, arbiter.pid), trace_path, confinement)
+    if not quiet:
+        run.listen(_print_news)
+    listener = threading.Thread(target=_relay_news, args=(run,), name="reflexarc news", daemon=True)
 
     def end() -> None:
         arbiter.terminate()
@@ -181,6 +253,7 @@ def open_run(
             (folder / "new").write_text(json.dumps({"key": key, "pid": arbiter.pid}))
             (folder / "new").rename(folder / _OPERATOR_FILE)
         listener.start()
+        threading.Thread(target=answer_questions, args=(run.operator, run._handlers), daemon=True).start()
         _set_standing_reflexes(run, robot)
     return run
 
@@ -224,14 +297,19 @@ def _progress() -> Iterator[None]:
         yield
 
 
-def _print_news(operator: Connection, quiet: bool) -> None:
+def _relay_news(run: Run) -> None:
     is_last = False
     with contextlib.suppress(RunEndedError):
         while not is_last:
-            news, is_last = operator.request(messages.Listen())
-            lines = [item if isinstance(item, str) else describe_event(Event(*item)) + "\n" for item in news]
-            with contextlib.suppress(OSError, ValueError):  # nobody is reading any more
-                print("" if quiet else "".join(lines), end="", flush=True)
+            news, is_last = run.operator.request(messages.Listen())
+            for item in news:
+                for listener in run._listeners:
+                    listener(item if isinstance(item, str) else Event(*item))
+
+
+def _print_news(item: Event | str) -> None:
+    with contextlib.suppress(OSError, ValueError):  # nobody is reading any more
+        print(item if isinstance(item, str) else describe_event(item) + "\n", end="", flush=True)
 
 
 def _set_standing_reflexes(run: Run, robot: Robot) -> None:

@@ -3,7 +3,7 @@
 import json
 import struct
 from enum import IntEnum
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -97,6 +97,7 @@ class DefineSense(Message):
     cell: int
     source: str | None
     pickled: bytes | None = None  # only ever sent to, and accepted by, a worker that the run started
+    walls: Literal["none", "attempted", "required"] = "none"  # around the code, if a model wrote it
 
 
 class DropSense(Message):

@@ -20,6 +20,10 @@ def ring_path(folder: Path, device: str, name: str) -> Path:
     return folder / f"image-{hashlib.sha256(repr((device, name)).encode()).hexdigest()[:16]}"
 
 
+def ring_paths(folder: Path) -> list[Path]:
+    return list(folder.glob("image-*"))
+
+
 class ImageWriter:
     """A worker that replaces another keeps its file, which readers have mapped, and counts on from its number."""
 

@@ -2,25 +2,33 @@
 
 import ast
 import ctypes
+import fcntl
 import math
 import mmap
 import os
 import pickle
+import select
+import socket
+import struct
 import sys
+import time
 from collections.abc import Callable, Mapping
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection
+from subprocess import DEVNULL
 from typing import Any
 
 import numpy as np
 
+from reflexarc.drivers.confinement import Walls, clean_environment, confine
 from reflexarc.drivers.confines import Aborted, Confines
 from reflexarc.drivers.errors import UsageError, explain
 from reflexarc.drivers.frames import DefineSense, DropSense
 from reflexarc.drivers.kernel import end_with_parent, name_process, start_module
-from reflexarc.drivers.slots import SENSE_SLOTS, pack_sense
+from reflexarc.drivers.slots import MAX_SENSES, SENSE_SLOTS, pack_sense, read_sense
 
 LIMIT_SECONDS = 0.1
 _TOO_SLOW = f"it ran for more than {LIMIT_SECONDS * 1000:g} ms"
+_LONGEST_HANDOVER_US = 20_000  # confined code that does not read must not hold the worker up
 _EMPTY_CELL = bytes(8 * SENSE_SLOTS)
 
 State = Mapping[str, Any]
@@ -30,73 +38,123 @@ def _failed(reason: str) -> bytes:
     return pack_sense(reason.encode()[:400].decode(errors="ignore"), failed=True)
 
 
-class Senses:
-    """The worker's side: it hands over a state when the process is free, and keeps the latest cells."""
+class _Board(ctypes.Structure):
+    """The memory that a process of senses shares with its worker, which believes none of it."""
 
-    def __init__(self) -> None:
-        self.cells: dict[int, bytes] = {}
-        self._defined: dict[int, DefineSense] = {}
-        self._unsent: list[DefineSense | DropSense] = []
+    _fields_ = (("running", ctypes.c_int64), ("cells", (ctypes.c_uint8 * len(_EMPTY_CELL)) * MAX_SENSES))
+
+
+class _SenseProcess:
+    """It is handed a state when it is free, and answers with one byte when the cells are on the board."""
+
+    def __init__(self, walls: str, cells: dict[int, bytes], poller: select.epoll) -> None:
+        self._walls, self._cells, self._poller = walls, cells, poller
+        self.defined: dict[int, DefineSense] = {}
         self._start()
 
     def _start(self) -> None:
-        self._pipe, theirs = Pipe()
-        marker = os.memfd_create("running-sense")
-        os.truncate(marker, 8)
-        self._running = ctypes.c_int64.from_buffer(mmap.mmap(marker, 8))
-        self._running.value = -1
-        self._process = start_module("drivers.senses", theirs.fileno(), marker, fds=[theirs.fileno(), marker])
-        theirs.close()
-        os.close(marker)
-        self._unsent = list(self._defined.values())
+        ours, theirs = socket.socketpair()
+        board = os.memfd_create("senses", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        os.truncate(board, ctypes.sizeof(_Board))
+        fcntl.fcntl(board, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        self._board = _Board.from_buffer(mmap.mmap(board, 0))
+        self._board.running = -1
+        options: dict[str, Any] = {"fds": [theirs.fileno(), board], "stdin": DEVNULL}
+        if self._walls != "none":
+            ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", 0, _LONGEST_HANDOVER_US))
+            options |= {"stdout": DEVNULL, "stderr": DEVNULL, "env": clean_environment()}
+        with theirs:
+            self._process = start_module("drivers.senses", theirs.fileno(), board, self._walls, **options)
+        os.close(board)
+        self._pipe = Connection(ours.detach())
+        self._poller.register(self._pipe, select.EPOLLIN)
+        self.unsent: list[DefineSense | DropSense] = list(self.defined.values())
         self.busy = True  # until it says that it has started
 
-    def fileno(self) -> int:
-        return self._pipe.fileno()
-
-    def change(self, order: DefineSense | DropSense) -> None:
-        self._unsent.append(order)
-        self.cells.pop(order.cell, None)
-        self._defined.pop(order.cell, None)
-        if isinstance(order, DefineSense):
-            self._defined[order.cell] = order
-
-    @property
-    def has_changes(self) -> bool:
-        return bool(self._unsent)
-
-    def compute(self, state: State, patience: float | None) -> None:
-        """Start on `state`, unless an earlier one is still being worked on, and wait so long for the values."""
-        if not self.busy and (self._defined or self._unsent):
-            self.busy = True
+    def begin(self, state: State) -> None:
+        if not self.busy and (self.defined or self.unsent):
+            self.busy, unsent, self.unsent = True, self.unsent, []
             try:
-                self._pipe.send((self._unsent, dict(state)))
+                self._pipe.send((unsent, dict(state)))
             except OSError:
-                return self._replace()
-            self._unsent = []
-        if self.busy and self._pipe.poll(patience):
-            self.collect()
-        return None
+                self._replace()
 
-    def collect(self) -> None:
-        try:
-            cells = self._pipe.recv()
-        except (EOFError, OSError):
-            return self._replace()
+    def collect(self, patience: float | None) -> None:
+        if not self._pipe.poll(patience if self.busy else 0):
+            return
         self.busy = False
-        outdated = {order.cell for order in self._unsent}
-        return self.cells.update({cell: content for cell, content in cells.items() if cell not in outdated})
+        try:
+            if not os.read(self._pipe.fileno(), 64):
+                raise ConnectionError
+            for cell in self.defined.keys() - {order.cell for order in self.unsent}:
+                content = bytes(self._board.cells[cell])
+                if self._walls != "none":
+                    read_sense(content)  # whoever reads it later takes its form for granted
+                self._cells[cell] = content
+        except (ArithmeticError, OSError, RecursionError, TypeError, ValueError):
+            self._replace()
 
     def _replace(self) -> None:
         self.close()
-        if self._defined.pop(self._running.value, None):
-            self.cells[self._running.value] = _failed(_TOO_SLOW)
+        culprit = self._board.running
+        # Confined code could blame nobody for ever.
+        for cell in [culprit] if culprit in self.defined else [*self.defined] if self._walls != "none" else []:
+            del self.defined[cell]
+            self._cells[cell] = _failed(_TOO_SLOW if cell == culprit else "the process of senses has failed")
         self._start()
 
     def close(self) -> None:
+        self._poller.unregister(self._pipe)
         self._pipe.close()
         self._process.kill()
         self._process.wait()
+
+
+class Senses:
+    """The worker's side, which keeps the latest cells. A model's senses have a confined process of their own."""
+
+    def __init__(self) -> None:
+        self.cells: dict[int, bytes] = {}
+        self._processes: dict[str, _SenseProcess] = {}
+        self._poller = select.epoll()
+
+    def fileno(self) -> int:
+        return self._poller.fileno()
+
+    @property
+    def busy(self) -> bool:
+        return any(process.busy for process in self._processes.values())
+
+    @property
+    def has_changes(self) -> bool:
+        return any(process.unsent for process in self._processes.values())
+
+    def change(self, order: DefineSense | DropSense) -> None:
+        self.cells.pop(order.cell, None)
+        for process in self._processes.values():
+            if process.defined.pop(order.cell, None):
+                process.unsent.append(DropSense(order.cell))
+        if isinstance(order, DefineSense):
+            if order.walls not in self._processes:
+                self._processes[order.walls] = _SenseProcess(order.walls, self.cells, self._poller)
+            self._processes[order.walls].defined[order.cell] = order
+            self._processes[order.walls].unsent.append(order)
+
+    def compute(self, state: State, patience: float | None) -> None:
+        """Start on `state`, unless an earlier one is still being worked on, and wait so long for the values."""
+        for process in self._processes.values():
+            process.begin(state)
+        self.collect(patience)
+
+    def collect(self, patience: float | None) -> None:
+        began = time.monotonic()
+        for process in self._processes.values():
+            process.collect(None if patience is None else max(0, began + patience - time.monotonic()))
+
+    def close(self) -> None:
+        for process in self._processes.values():
+            process.close()
+        self._poller.close()
 
     def packed(self) -> bytes:
         return b"".join(self.cells.get(cell, _EMPTY_CELL) for cell in range(max(self.cells, default=-1) + 1))
@@ -118,39 +176,54 @@ def _from_source(source: str) -> Callable[[State], Any]:
     raise UsageError("a sense's source ends with a def, a lambda, or an expression of `state`")
 
 
-def _serve(pipe: Connection, running: ctypes.c_int64) -> None:
+def _serve(pipe: Connection, board: _Board, refusal: str) -> None:
     confines = Confines(LIMIT_SECONDS)
     functions: dict[int, Callable[[State], Any]] = {}
-    cells: dict[int, bytes] = {}
+
+    def post(cell: int, content: bytes) -> None:
+        ctypes.memmove(board.cells[cell], content, len(content))
+
     while True:
-        pipe.send(cells)
+        os.write(pipe.fileno(), b".")
         orders, state = pipe.recv()
-        cells = {}
         for order in orders:
             functions.pop(order.cell, None)
-            running.value = order.cell
+            board.running = order.cell
             try:
+                if refusal:
+                    raise UsageError(refusal)
                 if isinstance(order, DefineSense) and order.pickled:
                     functions[order.cell] = pickle.loads(order.pickled)
                 elif isinstance(order, DefineSense):
                     with confines:
                         functions[order.cell] = confines.call(_from_source, order.source)
             except (Aborted, Exception) as error:
-                cells[order.cell] = _failed(_TOO_SLOW if isinstance(error, Aborted) else explain(error))
+                post(order.cell, _failed(_TOO_SLOW if isinstance(error, Aborted) else explain(error)))
         for cell, function in list(functions.items()):
-            running.value = cell
+            board.running = cell
             try:
                 with confines:
-                    cells[cell] = pack_sense(confines.call(function, state))
+                    post(cell, pack_sense(confines.call(function, state)))
             except Aborted:
-                cells[cell] = _failed(_TOO_SLOW)
+                post(cell, _failed(_TOO_SLOW))
                 del functions[cell]
             except Exception as error:
-                cells[cell] = _failed(explain(error))
-        running.value = -1
+                post(cell, _failed(explain(error)))
+        board.running = -1
+
+
+def main() -> None:
+    end_with_parent()
+    name_process("senses")
+    pipe, board = Connection(int(sys.argv[1])), _Board.from_buffer(mmap.mmap(int(sys.argv[2]), 0))
+    refusal = ""
+    try:
+        if sys.argv[3] != "none":
+            confine(Walls(are_required=sys.argv[3] == "required"))
+    except UsageError as error:
+        refusal = str(error)
+    _serve(pipe, board, refusal)
 
 
 if __name__ == "__main__":
-    end_with_parent()
-    name_process("senses")
-    _serve(Connection(int(sys.argv[1])), ctypes.c_int64.from_buffer(mmap.mmap(int(sys.argv[2]), 8)))
+    main()

@@ -143,7 +143,7 @@ class Worker:
             os.eventfd_read(self._mailbox.bell)
             self._empty_mailbox()
         if senses and senses is self._senses and len(bells) > 1 and bells[1] in ready:
-            senses.compute(self._state, 0)
+            senses.collect(0)
             self._advance_senses()
         return bool(received)
 
@@ -177,6 +177,8 @@ class Worker:
         if self._senses:
             self._senses.compute(self._state, None if self.profile.step_seconds else self._sense_patience)
         self._send_state()
+        if self._sense_tickets:
+            self._advance_senses()
 
     @property
     def _sense_patience(self) -> float:

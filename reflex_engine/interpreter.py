@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from reflexarc.drivers.confinement import Walls, restrict_calls, restrict_files
 from reflexarc.drivers.confines import Aborted, Confines
 from reflexarc.drivers.errors import explain
 from reflexarc.drivers.kernel import INTERPRETER_PRIORITY, enter_realtime, leave_realtime
@@ -31,6 +32,7 @@ from reflexarc.reflex_engine.translator.memory import Memory, pack, unpack
 from reflexarc.reflex_engine.view import Surroundings, View, write_command
 
 BUDGETS_TO_ABORT = 4
+_CONFINED_NICENESS = -5
 _LOAD_WINDOW_NS = 50e6
 _LOADING_PATIENCE_SECONDS = 0.002
 
@@ -197,11 +199,15 @@ class Interpreter:
         self._is_realtime = is_light
 
 
-def serve(arbiter_socket: int, exchange_file: int, question_bell: int, answer_bell: int) -> None:
+def serve(arbiter_socket: int, exchange_file: int, question_bell: int, answer_bell: int, walls: Walls | None) -> None:
     np.seterr(all="ignore")  # compiled code gives inf and NaN without a word, and the two must agree
     sys.setswitchinterval(0.0002)
     exchange = map_exchange(exchange_file)
     arbiter = MessageSocket(socket.socket(fileno=arbiter_socket), orders.ToInterpreter)
+    if walls:
+        with contextlib.suppress(PermissionError):  # before units, since commands wait for it
+            os.nice(_CONFINED_NICENESS)
+        restrict_files(walls)
     interpreter = None
     is_asked = False
     while not arbiter.is_closed:
@@ -217,6 +223,8 @@ def serve(arbiter_socket: int, exchange_file: int, question_bell: int, answer_be
                 if isinstance(order, orders.Setup):
                     interpreter = Interpreter(order, exchange, answer_bell)
                     gc.freeze()
+                    if walls:
+                        restrict_calls()  # it has started its one other thread
                 elif interpreter:
                     interpreter.obey(order)
         elif is_asked and interpreter:

@@ -25,6 +25,7 @@ OUTBOX_WORDS = 1 << 21
 TAPE_WORDS = 1 << 20
 LEASE_SECONDS = 0.25
 HEARTBEAT_SECONDS = 0.25
+TRUSTED, CONFINED, LANES = 0, 1, 2
 
 # A function's `reads` has a bit for each signal (shared, past this many) and one for the facts.
 SIGNAL_BITS = 61
@@ -53,6 +54,7 @@ class Source(IntEnum):
 
 class Function(Record):
     serial: int
+    lane: int
     node: int  # the node that it is the condition of
     reads: int
     devices: int  # a bit for each device that it reads
@@ -244,6 +246,35 @@ class Agenda(Record):
     nodes: Annotated[list[int], MAX_NODES]
 
 
+class Asked(Record):
+    """The cycle's own note of a question. An interpreter can write all of its exchange, so that is not believed."""
+
+    row: int
+    serial: int
+    data: int
+    memory_slots: int
+
+
+class Lane(Record):
+    """The way to one interpreter."""
+
+    exchange: int
+    question_bell: int
+    answer_bell: int
+    # ---
+    queued: int
+    count: int
+    asked_ns: int  # 0 while the interpreter is free
+    phase: int
+    turn: int
+    version: int
+    time: float
+    rest_is_owed: bool
+    is_cut_short: bool  # its last answers did not cover the rest of the tree
+    queue: Annotated[list[int], MAX_QUESTIONS]
+    asked: Annotated[list[Asked], MAX_QUESTIONS]
+
+
 class StateHead(Record):
     dtype = frames.STATE_RECORD
     version: int
@@ -284,9 +315,6 @@ class CommandFrame(Record):
 class Plan(Record):
     # Set by the reactive process as it starts.
     arbiter_socket: int
-    question_bell: int
-    answer_bell: int
-    exchange: int
     recorder_socket: int  # 0 if nothing is recorded
     tape: int  # in a replay, the address of what is played in place of the devices
     tape_bytes: int
@@ -336,7 +364,6 @@ class Plan(Record):
     alive_ns: int
     began_ns: int
     sent_ns: int
-    asked_ns: int  # 0 while the interpreter is free
     spent_ns: int  # when the budget is spent
     due_ns: int
     judging_ns: int
@@ -356,16 +383,10 @@ class Plan(Record):
     laps: int
     unanswered: int
     holding_guards: int
-    queued: int
-    asked_phase: int
-    asked_turn: int
-    asked_version: int
-    rest_is_owed: bool
     inbox_bytes: int
     outbox_bytes: int
     outbox_sent: int
     is_behind: bool  # a function has been late
-    asked_time: float
     recorded_edit: int
     recording_bytes: int
     recording_sent: int
@@ -376,10 +397,9 @@ class Plan(Record):
     measured: int
     timing: Timing
     spare: Annotated[list[int], 4]
-    polled: Annotated[list[int], MAX_DEVICES + 3]
+    polled: Annotated[list[int], MAX_DEVICES + LANES + 2]
     changed_in: Annotated[list[int], 64]  # the version in which what each bit of `reads` stands for last changed
-    queue: Annotated[list[int], MAX_QUESTIONS]
-    asked: Annotated[list[int], MAX_QUESTIONS]
+    lanes: Annotated[list[Lane], LANES]
     devices: Annotated[list[Device], MAX_DEVICES]
     inputs: Annotated[list[Actuator], MAX_INPUTS]
     keys: Annotated[list[Key], MAX_STATE_SLOTS + MAX_SENSES]

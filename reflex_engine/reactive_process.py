@@ -59,13 +59,15 @@ def main() -> None:
     end_with_parent()
     name_process("reactive")
     limit_realtime_bursts()
-    orders_socket, plan_socket, exchange_file, question_bell, answer_bell, recorder_socket = map(int, sys.argv[1:])
+    orders_socket, plan_socket, recorder_socket, *shared = map(int, sys.argv[1:])
     cycle = load_cycle()
 
     plans = np.frombuffer(mmap.mmap(-1, Plan.dtype.itemsize, mmap.MAP_PRIVATE), Plan.dtype)
-    exchange = np.frombuffer(mmap.mmap(exchange_file, 0), np.uint8)
-    plans["arbiter_socket"], plans["exchange"] = plan_socket, exchange.ctypes.data
-    plans["question_bell"], plans["answer_bell"] = question_bell, answer_bell
+    exchanges = [np.frombuffer(mmap.mmap(file, 0), np.uint8) for file in shared[::3]]
+    lanes = plans["lanes"][0]
+    lanes["exchange"] = [exchange.ctypes.data for exchange in exchanges]
+    lanes["question_bell"], lanes["answer_bell"] = shared[1::3], shared[2::3]
+    plans["arbiter_socket"] = plan_socket
 
     arbiter = MessageSocket(socket.socket(fileno=orders_socket), orders.ToReactive)
     arbiter.send(orders.Loaded())

@@ -76,6 +76,8 @@ class Node:
     is_judged: bool = False  # `holds` is up to date
     is_broken: bool = False
     starts: int = 0
+    times_done: int = 0
+    times_not_done: int = 0
     last: dict[str, Any] | None = None
 
     @property

@@ -1,6 +1,5 @@
 """Starting units, and the handles with which they are watched, told and cancelled."""
 
-import pickle
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,6 +11,7 @@ from reflexarc.units import arguments, messages
 from reflexarc.units.arguments import Condition, Report
 from reflexarc.units.connection import current
 from reflexarc.units.outcomes import ENTRY_FAILED, Escalation
+from reflexarc.units.values import Value
 
 MAX_OUTPUT_CHARS = 30_000
 
@@ -31,10 +31,10 @@ class Entry:
     def _known(self, request: messages.Request) -> dict[str, Any]:
         state: dict[str, Any] | None = vars(self).get("_final")
         if state is None:
-            state, pickled = current().request(request)
+            state, result = current().request(request)
             assert state is not None
-            if pickled:
-                state["result"] = state["report"]["returned"] = pickle.loads(pickled)
+            if result:
+                state["result"] = state["report"]["returned"] = Value(*result).open()
             if state["status"] != "running":  # it stays readable when the run has forgotten it, or has ended
                 vars(self)["_final"] = state
         return dict(state)
@@ -99,7 +99,8 @@ class Entry:
 
     def send(self, message: Any) -> None:
         """Give it a message, which it reads with `receive`."""
-        current().request(messages.Send(self.id, ship(message, "the message")))
+        run = current()
+        run.request(messages.Send(self.id, Value.of(message, "the message", run.is_confined)))
 
     def cancel(self, timeout: float = 5.0) -> Status:
         """End its execution and raise `Cancelled` in it. If it has not ended after `timeout`, it is killed."""
@@ -157,5 +158,5 @@ def until(condition: Condition) -> None:
 
 def receive(timeout: float | None = None) -> Any:
     """The oldest message that was sent to this unit, or `None` if none comes within `timeout`."""
-    pickled = current().request(messages.Receive(arguments.optional_seconds("timeout", timeout)))
-    return None if pickled is None else pickle.loads(pickled)
+    message = current().request(messages.Receive(arguments.optional_seconds("timeout", timeout)))
+    return None if message is None else Value(*message).open()

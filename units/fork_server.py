@@ -1,4 +1,4 @@
-"""The clean process from which units and interpreters are forked. It has no threads, sockets of ZeroMQ or numba."""
+"""The clean process from which units and interpreters are forked. It has no threads and no numba."""
 
 import contextlib
 import gc
@@ -13,6 +13,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from reflexarc.drivers.confinement import Walls, obstacles
+from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.kernel import end_with_parent, name_process
 
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
@@ -21,11 +23,12 @@ _CALLS = ("body", "entries", "knowledge", "motion", "reflexes", "skills")
 
 
 class Fork(msgspec.Struct, array_like=True):
-    """The child calls its role's `serve` with the descriptors that came along, then with `arguments`."""
+    """The child calls its role's `serve` with the descriptors that came along, `arguments` and `walls`."""
 
     ticket: int
     role: Literal["unit", "interpreter"]
     arguments: list[Any]
+    walls: Walls | None
 
 
 class Child(msgspec.Struct, array_like=True):
@@ -56,7 +59,10 @@ def _become(order: Fork, descriptors: list[int], servers_own: list[int]) -> None
         os.setsid()
         name_process(order.role)
         end_with_parent()
-        sys.modules[_ROLES[order.role]].serve(*descriptors, *order.arguments)
+        sys.modules[_ROLES[order.role]].serve(*descriptors, *order.arguments, order.walls)
+    except UsageError as error:
+        print(error, file=sys.stderr)
+        os._exit(1)
     except BaseException:
         traceback.print_exc()
         os._exit(1)
@@ -91,10 +97,12 @@ def main() -> None:
                 os.read(child_ended, 4096)
                 _reap(arbiter, tickets)
                 continue
-            message, descriptors, _, _ = socket.recv_fds(arbiter, 4096, 8)
+            message, descriptors, _, _ = socket.recv_fds(arbiter, 1 << 16, 8)
             if not message:
                 break
             order = msgspec.msgpack.decode(message, type=Fork)
+            if order.walls:
+                obstacles()  # it loads the bindings, once for all children
             if not (pid := os.fork()):
                 _become(order, descriptors, [arbiter.detach(), child_ended, bell])
             tickets[pid] = order.ticket

@@ -6,8 +6,7 @@ import msgspec
 
 from reflexarc.drivers.slots import decode_array
 from reflexarc.reflex_engine.parcel import Parcel
-
-MAX_MESSAGE_BYTES = 80 << 20
+from reflexarc.units.values import Value
 
 
 class Request(msgspec.Struct, tag=True, array_like=True):
@@ -187,6 +186,8 @@ class Spawn(Request):
     priority: int | None = None
     restart: bool = False
     max_seconds: float | None = None
+    kind: Literal["program", "agent", "skill"] = "program"  # the model is not told of a skill's end
+    is_confined: bool = False  # even if its starter is not
 
 
 class SetUntil(Request):
@@ -214,7 +215,7 @@ class GetOutput(Request):
 
 class Send(Request):
     unit: int
-    pickled: bytes
+    message: Value
 
 
 class Receive(Request):
@@ -226,14 +227,21 @@ class Tell(Request):
     detail: dict[str, Any]
 
 
+class Ask(Request):
+    """A question for the host."""
+
+    topic: str
+    arguments: dict[str, Any]
+
+
 class Ready(Request):
-    """A process forked ahead of need has connected, and waits for its `Assignment`."""
+    """A process forked ahead of need has connected. The reply is its `Assignment`."""
 
 
 class End(Request):
     ended: str
     returned: Any = None
-    pickled: bytes | None = None  # the result, if it is not plain data
+    result: Value | None = None  # in full, where `returned` only shows it
     error: str | None = None
 
 
@@ -267,6 +275,39 @@ class RunProgram(OperatorRequest):
     program: Program
     name: str
     is_protected: bool = False
+    is_confined: bool = False
+    max_seconds: float | None = None
+    kind: str = "program"  # only this kind stands for the model
+
+
+class AwaitReport(OperatorRequest):
+    """Unlike `Join`, it waits on the wall clock."""
+
+    unit: int
+    timeout: float | None
+
+
+class EndEpisode(OperatorRequest):
+    reason: str
+
+
+class AwaitQuestion(OperatorRequest):
+    pass
+
+
+class Answer(OperatorRequest):
+    question: int
+    value: Any = None
+    error: str | None = None
+
+
+class Record(OperatorRequest):
+    topic: str
+    fields: dict[str, Any]
+
+
+class GetDigest(OperatorRequest):
+    pass
 
 
 class AwaitUnits(OperatorRequest):
@@ -282,7 +323,9 @@ class Reset(OperatorRequest):
 
 
 class PauseModel(OperatorRequest):
-    is_paused: bool
+    """The reply says whether it is paused now. `None` only asks that."""
+
+    is_paused: bool | None
 
 
 class Invoke(OperatorRequest):

@@ -6,7 +6,6 @@ import os
 import pickle
 import runpy
 import signal
-import socket
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -14,35 +13,38 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from reflexarc.drivers.confinement import Walls, confine
 from reflexarc.drivers.errors import UsageError, explain, is_users_file
 from reflexarc.drivers.shipping import ship
-from reflexarc.reflex_engine.message_socket import MessageSocket
 from reflexarc.units import messages
-from reflexarc.units.connection import Connection, make_current
+from reflexarc.units.connection import Connection, current, make_current
 from reflexarc.units.motion import control_for
 from reflexarc.units.outcomes import Cancelled, Escalation, Event
 from reflexarc.units.skills import skill
+from reflexarc.units.values import Value
 
 CANCEL_SIGNAL = signal.SIGUSR1
 _LONGEST_PLAIN_RESULT = 4096
+_LONGEST_ERROR = 8000
 
 
-def serve(output: int, link: int, folder: str, key: int, arbiter_pid: int) -> None:
+def serve(output: int, folder: str, key: int, arbiter_pid: int, walls: Walls | None) -> None:
     for descriptor in (1, 2):
         os.dup2(output, descriptor)
     os.close(output)
     sys.stdout = sys.stderr = os.fdopen(1, "w", buffering=1, encoding="utf-8", errors="replace", closefd=False)
     run = Connection(Path(folder), key, arbiter_pid)
     make_current(run)
-    arbiter = MessageSocket(socket.socket(fileno=link), messages.Assignment)
     _warm_up()
+    if walls:
+        confine(walls)  # its line to the arbiter is open by now, and it can open no other
+        run.is_confined = True
     signal.pthread_sigmask(signal.SIG_BLOCK, [CANCEL_SIGNAL])
     signal.signal(CANCEL_SIGNAL, _cancel)
-    run.request(messages.Ready())
-    if not (assignment := arbiter.await_one()):
-        return
+    assignment = msgspec.convert(run.request(messages.Ready()), messages.Assignment)
     run.unit, run.restarts = assignment.unit, assignment.restart
     end = _run(assignment)
+    end.error = end.error and _shortened(end.error)
     with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()
     run.request(end)
@@ -51,6 +53,7 @@ def serve(output: int, link: int, folder: str, key: int, arbiter_pid: int) -> No
 def _warm_up() -> None:
     """Touch now the memory that starting a program touches: after a fork, each first touch is a page fault."""
     _run(messages.Assignment(0, messages.Program(ship(lambda: os.getpid(), "")), None, False))
+    msgspec.convert([0, [], None, False], messages.Assignment)
     control_for(lambda view: None, lambda view: view["time"] > 0, None, None)
 
 
@@ -78,6 +81,12 @@ def _run(assignment: messages.Assignment) -> messages.End:
         )
     except BaseException as error:
         return messages.End("error", error=explain(error))
+
+
+def _shortened(error: str) -> str:
+    """The end names the line."""
+    text, half = error.encode(errors="replace").decode(), _LONGEST_ERROR // 2
+    return text if len(text) <= _LONGEST_ERROR else f"{text[:half]}...{text[-half:]}"
 
 
 def _with_event(cut: Escalation) -> str:
@@ -126,7 +135,8 @@ def _returned(result: object) -> messages.End:
         is_short = len(msgspec.msgpack.encode(shown)) <= _LONGEST_PLAIN_RESULT
     except (OverflowError, RecursionError, TypeError, ValueError):
         shown, is_short = None, False
-    return messages.End("returned", shown if is_short else f"{result!r:.200}", ship(result, "the result"))
+    whole = Value.of(result, "the result", current().is_confined)
+    return messages.End("returned", shown if is_short else f"{result!r:.200}", whole)
 
 
 def _shown(value: Any) -> object:

@@ -69,8 +69,10 @@ class Responses:
         has_erred = report["ended"] not in ("returned", "cancelled", PREEMPTED)
         self._turns.rest(node, AFTER_ERROR_SECONDS if has_erred else _rest_after(response), now)
         if report["done"] and not has_erred:
+            node.times_done += 1
             self._turns.note_done(node)
         elif report["ended"] != PREEMPTED:  # that is no fault of its own: it starts again at its turn
+            node.times_not_done += 1
             self._turns.note_failure(node)
 
     def _conclude_answer(self, response: Response, offer: Offer, report: dict[str, Any], now: float) -> None:
@@ -80,8 +82,10 @@ class Responses:
         if starts_again:
             self._events.put_back(response.node, offer)
         elif report["ended"] == "returned" and report["returned"] is not False:
+            response.node.times_done += 1
             self._events.close(offer, is_answered=True)
         else:
+            response.node.times_not_done += 1
             self._events.pass_on(offer)
 
 

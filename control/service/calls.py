@@ -1,21 +1,22 @@
 """The socket on which requests come, and a request that is waiting for its reply."""
 
+import contextlib
+import socket
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import zmq
 
 from reflexarc.control.arbiter.effects import Event
-from reflexarc.control.service.reactor import Callback, Timer
+from reflexarc.control.service.reactor import Callback, Reactor, Timer
 from reflexarc.control.service.turnstile import Turnstile
 from reflexarc.drivers.slots import encode_plain
-from reflexarc.units import messages
-from reflexarc.units.connection import endpoint
+from reflexarc.units import messages, pieces
 
-_EVENTS, _POLLIN, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.SNDMORE)
-_MOST_AT_ONCE = 50
+MAX_OPEN_CALLS = 2_000  # of one unit
+_MOST_UNREAD_PIECES = 2 * pieces.MAX_MESSAGE_BYTES // pieces.PIECE_BYTES
 
 
 class Refusal(Exception):
@@ -25,11 +26,35 @@ class Refusal(Exception):
         self.event = event
 
 
+class Line:
+    """The arbiter's end of one caller's socket. It never blocks."""
+
+    def __init__(self, link: socket.socket) -> None:
+        self.link, self.joiner = link, pieces.Joiner()
+        self.outgoing: deque[bytes] = deque()
+        link.setblocking(False)
+
+    def fileno(self) -> int:
+        return self.link.fileno()
+
+    def flush(self) -> None:
+        try:
+            with contextlib.suppress(BlockingIOError):
+                while self.outgoing:
+                    self.link.send(self.outgoing[0])
+                    self.outgoing.popleft()
+        except ConnectionError:  # reading finds that it has closed
+            self.outgoing.clear()
+
+    def close(self) -> None:
+        self.link.close()
+
+
 class Call:
     """A handler that does not reply before it returns has to see to that later."""
 
-    def __init__(self, desk: "Desk", address: bytes, ticket: int, key: int) -> None:
-        self._desk, self._address = desk, address
+    def __init__(self, desk: "Desk", line: Line, ticket: int, key: int) -> None:
+        self._desk, self._line = desk, line
         self.ticket, self.key = ticket, key
         self.is_open = True
         self.on_abandon: Callback | None = None
@@ -64,7 +89,7 @@ class Call:
     def _send(self, reply: messages.Reply) -> None:
         if not self._close():
             return
-        queued = (self._address, encode_plain(reply))
+        queued = (self._line, encode_plain(reply))
         if self._waiting_unit is None:
             self._desk.replies.append(queued)
         else:
@@ -74,34 +99,45 @@ class Call:
 class Desk:
     """Replies are sent only after the plan's edits, so what a call has set is in force when it returns."""
 
-    def __init__(self, folder: Path, turnstile: Turnstile) -> None:
-        self.turnstile = turnstile
-        self.replies: list[tuple[bytes, bytes]] = []
+    def __init__(self, reactor: Reactor, folder: Path, turnstile: Turnstile) -> None:
+        self.turnstile, self._reactor = turnstile, reactor
+        self.replies: list[tuple[Line, bytes]] = []
         self.open_calls: dict[int, dict[int, Call]] = {}
-        self._context = zmq.Context()
-        self._socket = self._context.socket(zmq.ROUTER)
-        self._socket.maxmsgsize, self._socket.linger, self._socket.backlog = messages.MAX_MESSAGE_BYTES, 500, 512
-        self._socket.bind(endpoint(folder))
+        self._requests: list[tuple[Line, bytes]] = []
+        self._door = pieces.request_socket()
+        self._door.bind(pieces.address(folder))
+        self._door.listen(512)
+        self._door.setblocking(False)
+        reactor.watch(self._door.fileno(), self._accept)
 
-    def fileno(self) -> int:
-        return self._socket.fileno()
+    def _accept(self) -> None:
+        line = Line(self._door.accept()[0])
+        self._reactor.watch_stream(line, lambda: self._hear(line))
 
-    @property
-    def has_requests(self) -> bool:
-        return bool(self._socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
+    def _hear(self, line: Line) -> None:
+        try:
+            piece = line.link.recv(pieces.PIECE_BYTES)
+        except ConnectionError:
+            piece = b""
+        if not piece:
+            self._reactor.close_stream(line)
+        elif message := line.joiner.add(piece):
+            self._requests.append((line, message))
 
     def take_requests(self, handle: Callable[[Call, messages.Request], None]) -> None:
-        for _ in range(_MOST_AT_ONCE):
-            if not self.has_requests:
-                return
-            address, body = self._socket.recv(), self._socket.recv()
+        """These come after all else that has happened in a turn."""
+        requests, self._requests = self._requests, []
+        for line, body in requests:
             try:
                 ticket, key, request = messages.decode_request(body)
-            except (msgspec.DecodeError, RecursionError, TypeError, ValueError) as error:
-                ticket = _ticket_of(body)
-                Call(self, address, ticket, 0).refuse(f"the call's arguments cannot be used: {error}")
+            except (msgspec.DecodeError, OverflowError, RecursionError, SyntaxError, TypeError, ValueError) as error:
+                Call(self, line, _ticket_of(body), 0).refuse(f"the call's arguments cannot be used: {error}")
                 continue
-            call = Call(self, address, ticket, key)
+            others = self.open_calls.get(key, {})
+            if len(others) >= MAX_OPEN_CALLS or ticket in others:
+                Call(self, line, ticket, 0).refuse(f"a unit may have {MAX_OPEN_CALLS:,} different calls open at once")
+                continue
+            call = Call(self, line, ticket, key)
             handle(call, request)
             if call.is_open:
                 self.open_calls.setdefault(key, {})[ticket] = call
@@ -111,17 +147,19 @@ class Desk:
             call.abandon()
 
     def send_replies(self) -> None:
-        for address, body in self.replies:
-            self._socket.send(address, _MORE)
-            self._socket.send(body)
+        for line, body in self.replies:
+            line.outgoing.extend(pieces.split(body))
+            self._reactor.flush([line])
+            if len(line.outgoing) > _MOST_UNREAD_PIECES:
+                self._reactor.close_stream(line)
         self.replies.clear()
 
     def close(self) -> None:
-        self._context.destroy()
+        self._door.close()
 
 
 def _ticket_of(body: bytes) -> int:
     try:
         return int(msgspec.msgpack.decode(body, type=tuple[int, msgspec.Raw, msgspec.Raw])[0])
-    except (msgspec.DecodeError, RecursionError):
+    except (RecursionError, ValueError):
         return 0

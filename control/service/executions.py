@@ -126,8 +126,8 @@ class Executions:
         if not is_hold and not execution.may_take:
             self.write(execution, precedence=1)
 
-    def judge_once(self, condition: Parcel, on_result: Callable[[bool], None]) -> None:
-        functions = self._run.functions.define(condition)
+    def judge_once(self, condition: Parcel, is_confined: bool, on_result: Callable[[bool], None]) -> None:
+        functions = self._run.functions.define(condition, is_confined)
 
         def on_end(_execution: Execution, _report: dict[str, Any], event: Event | None) -> None:
             self._run.functions.forget(functions[0])

@@ -14,6 +14,7 @@ from typing import Any, Literal
 import msgspec
 
 from reflexarc.control.service.reactor import Reactor
+from reflexarc.drivers.confinement import Walls, clean_environment
 from reflexarc.drivers.kernel import start_module
 from reflexarc.drivers.ports.local import frame_sockets
 from reflexarc.units.fork_server import Child, Fork
@@ -33,8 +34,10 @@ class Forked:
 
 
 class Forks:
-    def __init__(self, reactor: Reactor, path: list[str]) -> None:
-        self._reactor, self._path = reactor, path
+    """With `walls`, its children confine themselves, and it never sees the user's environment or terminal."""
+
+    def __init__(self, reactor: Reactor, path: list[str], walls: Walls | None = None) -> None:
+        self._reactor, self._path, self.walls = reactor, path, walls
         self._tickets = itertools.count()
         self._children: dict[int, Forked] = {}
         self._unsent: deque[tuple[bytes, list[int]]] = deque()
@@ -42,9 +45,11 @@ class Forks:
 
     def _start(self) -> None:
         self._socket, theirs = frame_sockets()
+        options: dict[str, Any] = {"stdin": DEVNULL, "fds": [theirs.fileno()]}
+        if self.walls:
+            options |= {"stdout": DEVNULL, "stderr": DEVNULL, "env": clean_environment(self.walls.scratch)}
         with theirs:
-            descriptor = theirs.fileno()
-            self.process = start_module("units.fork_server", descriptor, *self._path, fds=[descriptor], stdin=DEVNULL)
+            self.process = start_module("units.fork_server", theirs.fileno(), *self._path, **options)
         self._socket.setblocking(False)
         self._reactor.watch(self._socket.fileno(), self.hear)
 
@@ -57,7 +62,8 @@ class Forks:
     ) -> Forked:
         ticket = next(self._tickets)
         self._children[ticket] = Forked(on_exit)
-        self._unsent.append((msgspec.msgpack.encode(Fork(ticket, role, arguments)), [*map(os.dup, descriptors)]))
+        order = msgspec.msgpack.encode(Fork(ticket, role, arguments, self.walls))
+        self._unsent.append((order, [*map(os.dup, descriptors)]))
         self._send()
         return self._children[ticket]
 

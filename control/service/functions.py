@@ -12,6 +12,7 @@ import numpy as np
 from reflexarc.control.service.engine import Heard
 from reflexarc.control.service.reactor import Callback
 from reflexarc.drivers.errors import UsageError, with_place
+from reflexarc.drivers.slots import encode_plain
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.layout import Outcome
 from reflexarc.reflex_engine.parcel import Parcel, Part
@@ -32,6 +33,7 @@ class Function:
     row: int
     part: Part
     definition: orders.Define
+    is_confined: bool
     output: int = 0
     block: int = 0
     memory: Memory | None = None
@@ -82,28 +84,35 @@ class Functions:
     def row_count(self) -> int:
         return self._rows.count
 
-    def define(self, parcel: Parcel) -> list[Function]:
+    def define(self, parcel: Parcel, is_confined: bool) -> list[Function]:
         if len(self.by_serial) + len(parcel.parts) > MAX_FUNCTIONS:
             raise UsageError(f"the run is at its limit of {MAX_FUNCTIONS:,} conditions and controllers")
         serials = [next(self._serials) for _ in parcel.parts]
         definition = orders.Define(serials, [part.role for part in parcel.parts], parcel.pickled)
-        self._run.engine.tell_interpreters(definition)
+        if is_confined:
+            self._run.quarantine.start_interpreters()
+        self._tell_interpreter(is_confined, definition)
         self._run.trace.step("define", parcel)
         if self._run.player:
             self._run.player.refuse_pictures(parcel)
-        return [self._add(serial, part, definition) for serial, part in zip(serials, parcel.parts, strict=True)]
+        parts = zip(serials, parcel.parts, strict=True)
+        return [self._add(serial, part, definition, is_confined) for serial, part in parts]
 
-    def _add(self, serial: int, part: Part, definition: orders.Define) -> Function:
+    def _tell_interpreter(self, is_confined: bool, order: orders.Order) -> None:
+        self._run.engine.interpreters[is_confined].tell(encode_plain(order))
+
+    def _add(self, serial: int, part: Part, definition: orders.Define, is_confined: bool) -> Function:
         plan = self._run.plan
         output = plan.allocate(self._run.layout.output_slots) if part.role == "controller" else 0
         function = self.by_serial[serial] = Function(
-            serial, self._rows.take(), part, definition, output, line=part.line
+            serial, self._rows.take(), part, definition, is_confined, output, line=part.line
         )
         reads, devices = self._masks(part)
         plan.fill(
             "functions",
             function.row,
             serial=serial,
+            lane=is_confined,
             reads=reads,
             devices=devices,
             output=output,
@@ -155,7 +164,7 @@ class Functions:
                 run.plan.free(offset)
             run.facts.release_cells(function.facts)
             self._fact_readers.discard(function)
-            run.engine.tell_interpreters(orders.Forget(function.serial))
+            self._tell_interpreter(function.is_confined, orders.Forget(function.serial))
             if function.is_awaited:
                 run.engine.reactive.post(orders.Forget(function.serial))
 
@@ -163,7 +172,7 @@ class Functions:
         """Give the functions of one parcel the memory that they were first given."""
         self._run.trace.step("afresh", [function.serial for function in functions])
         if any(function.part.has_memory or function.part.shares_memory for function in functions):
-            self._run.engine.tell_interpreters(functions[0].definition)
+            self._tell_interpreter(functions[0].is_confined, functions[0].definition)
         for function in functions:
             function.fault = ""
             self._run.plan.set(
@@ -206,7 +215,7 @@ class Functions:
         run, words = self._run, np.frombuffer(compiled.block, np.int64).copy()
         if compiled.memory and not function.memory:
             function.memory_at, function.memory = run.plan.allocate(compiled.memory.slots), compiled.memory
-            run.engine.tell_interpreters(orders.ShareMemory(function.serial, compiled.memory))
+            self._tell_interpreter(function.is_confined, orders.ShareMemory(function.serial, compiled.memory))
         words[0] = function.memory_at
         for name, word in compiled.fact_cells.items():
             words[word] = run.facts.take_cell(name)
@@ -252,8 +261,10 @@ class Functions:
         if function.on_fault:
             function.on_fault(function)
 
-    def orders_for_interpreter(self) -> Iterator[orders.Order]:
+    def orders_for_interpreter(self, is_confined: bool) -> Iterator[orders.Order]:
         for function in self.by_serial.values():
+            if function.is_confined != is_confined:
+                continue
             if function.serial == function.definition.serials[0]:
                 yield function.definition
             if function.memory:

@@ -167,7 +167,10 @@ class Senses:
             call.reply({"value": answer.value, "error": answer.error})
 
         pickled = None if link.attachment.is_remote else request.pickled
-        sense = _Sense(cell, request.code, frames.DefineSense(run.devices.next_ticket(), cell, request.code, pickled))
+        order = frames.DefineSense(run.devices.next_ticket(), cell, request.code, pickled)
+        if unit.is_confined:
+            order.walls = "required" if run.quarantine.are_walls_required else "attempted"
+        sense = _Sense(cell, request.code, order)
         run.devices.ask(link, call, sense.definition, on_answer)
         self._senses[name] = sense
 

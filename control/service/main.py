@@ -82,7 +82,7 @@ class Life:
         sockets = [link.cycle_end.fileno() for link in self._links]
         forks = Forks(self._reactor, launch.path)
         recorder = RecorderProcess(Path(launch.folder)) if launch.trace else None
-        engine = Engine(self._reactor, forks, sockets, recorder, self._opening)  # type: ignore[arg-type]
+        engine = Engine(self._reactor, sockets, recorder, self._opening)  # type: ignore[arg-type]
         self._parts = Parts(self._reactor, forks, engine, recorder)
 
     def _watch_for_the_end(self) -> None:
@@ -184,6 +184,9 @@ class Life:
             service.turn()
         service.news.deliver(is_last=True)
         service.desk.send_replies()
+        while self._reactor.has_unsent and give_up.callback:
+            self._reactor.wait(0.01)
+            self._reactor.flush()
 
     def close(self) -> None:
         for link in self._links:
@@ -199,6 +202,7 @@ class Life:
                 process.kill()
                 process.wait()
         if self._service:
+            self._service.quarantine.close()
             self._service.desk.close()
 
 

@@ -19,6 +19,8 @@ from reflexarc.units.outcomes import PREEMPTED
 if TYPE_CHECKING:
     from reflexarc.control.service.service import Service
 
+MAX_NESTED_BLOCKS = 100
+
 
 class Motion:
     def __init__(self, run: "Service") -> None:
@@ -53,7 +55,7 @@ class Motion:
         self, call: Call, unit: Unit, control: messages.Control, start: Callable[[list[Function]], None]
     ) -> None:
         run = self._run
-        functions = run.functions.define(control.parcel)
+        functions = run.functions.define(control.parcel, unit.is_confined)
 
         def forget() -> None:
             for function in functions:
@@ -197,12 +199,17 @@ class Motion:
         self._streams[execution.serial] = 1 / request.hz
         call.reply(execution.serial)
 
+    def _stream_of(self, unit: Unit, serial: int) -> Execution | None:
+        execution = self._executions.by_serial[serial] if serial in self._streams else None
+        if execution and execution.unit and unit.is_confined and not execution.unit.is_confined:
+            raise UsageError(f"this stream is {execution.unit.name}'s")
+        return execution
+
     def feed_stream(self, call: Call, unit: Unit, request: messages.FeedStream) -> None:
         run = self._run
         self._raise_unraised(unit)
-        if request.stream not in self._streams:
+        if not (execution := self._stream_of(unit, request.stream)):
             raise UsageError("this stream has ended; open another")
-        execution = self._executions.by_serial[request.stream]
         assert execution.use
         if not execution.use.is_paused:  # rows worked out while another had the body are out of date
             old_rows, execution.rows = execution.rows, run.plan.allocate(len(request.rows) // 8)
@@ -215,10 +222,9 @@ class Motion:
         call.reply()
 
     def close_stream(self, call: Call, unit: Unit, request: messages.CloseStream) -> None:
-        if request.stream not in self._streams:
+        if not (execution := self._stream_of(unit, request.stream)):
             self._raise_unraised(unit)
             return call.reply()
-        execution = self._executions.by_serial[request.stream]
 
         def on_end(_execution: Execution, report: dict[str, Any], event: Event | None) -> None:
             del self._streams[request.stream]
@@ -256,10 +262,8 @@ class Motion:
     def at_priority(self, call: Call, unit: Unit, request: messages.AtPriority) -> None:
         if request.priority is None:
             self._run.arbiter.body.leave_block(unit.holder)
+        elif len(unit.holder.blocks) >= MAX_NESTED_BLOCKS:
+            raise UsageError(f"at_priority blocks are at their limit of {MAX_NESTED_BLOCKS} inside each other")
         else:
             self._run.arbiter.body.enter_block(unit.holder, request.priority)
-        call.reply()
-
-    def pause_model(self, call: Call, _operator: Unit, request: messages.PauseModel) -> None:
-        self._run.arbiter.body.is_model_paused = request.is_paused
         call.reply()

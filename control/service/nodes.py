@@ -31,6 +31,7 @@ class _Planted:
 
     node: Node
     request: messages.SetReflex
+    is_confined: bool
     row: int = 0
     condition: Function | None = None
     control: list[Function] = field(default_factory=list)
@@ -69,12 +70,13 @@ class Nodes:
             is_protected=unit.holder.is_protected,
         )
         run.arbiter.tree.check(reflex)
-        condition = [] if isinstance(when, str) else run.functions.define(when)
-        control = run.functions.define(request.control.parcel) if request.control else []
+        condition = [] if isinstance(when, str) else run.functions.define(when, unit.is_confined)
+        control = run.functions.define(request.control.parcel, unit.is_confined) if request.control else []
 
         def plant() -> None:
             node = run.arbiter.set_reflex(reflex, unit.holder)
-            self._plant(_Planted(node, request, condition=next(iter(condition), None), control=control))
+            when = next(iter(condition), None)
+            self._plant(_Planted(node, request, unit.is_confined, condition=when, control=control))
             call.reply()
 
         def forget() -> None:
@@ -217,7 +219,8 @@ class Nodes:
     def start(self, effect: effects.Start) -> None:
         run, planted = self._run, self._planted[effect.node.serial]
         if planted.request.program:
-            run.units.launch(run.units.add(effect.holder), planted.request.program, effect.event)
+            unit = run.units.add(effect.holder, is_confined=planted.is_confined)
+            run.units.launch(unit, planted.request.program, effect.event)
         elif planted.request.control:
             execution = planted.execution or self._create_response(planted)
             run.executions.start(

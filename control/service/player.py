@@ -92,7 +92,7 @@ class Player:
     # The verbs of an edit's steps.
 
     def _define(self, parcel: Any) -> list[Any]:
-        return self._run.functions.define(msgspec.convert(parcel, Parcel))
+        return self._run.functions.define(msgspec.convert(parcel, Parcel), is_confined=True)
 
     def _forget(self, serial: int) -> None:
         self._run.functions.forget(self._run.functions.by_serial[serial])
@@ -112,7 +112,7 @@ class Player:
                 run.facts.store(order.name, None)
             case orders.SetSenses():
                 run.senses.publish(order)
-            case _:
+            case orders.SetUnit():  # and no other: a definition would reach the trusted interpreter
                 run.engine.tell_interpreters(order)
 
     def _set(self, table: Any, row: int, values: dict[str, float]) -> None:

@@ -8,13 +8,20 @@ import os
 import select
 import subprocess
 import time
-from collections.abc import Callable, Iterable
-
-from reflexarc.reflex_engine.message_socket import ByteStream
+from collections.abc import Callable, Iterable, Sized
+from typing import Protocol
 
 Callback = Callable[[], object]
 
 _FLUSH_DELAY_SECONDS = 0.001
+
+
+class Stream(Protocol):
+    @property
+    def outgoing(self) -> Sized: ...
+    def fileno(self) -> int: ...
+    def flush(self) -> None: ...
+    def close(self) -> None: ...
 
 
 class Timer:
@@ -62,7 +69,7 @@ class Reactor:
         self._flush_timer = Timer()
         self._epoll = select.epoll()
         self._readers: dict[int, Callback] = {}
-        self._streams: dict[ByteStream, bool] = {}  # whether it is watched for room to write
+        self._streams: dict[Stream, bool] = {}  # whether it is watched for room to write
 
     def watch(self, descriptor: int, on_readable: Callback) -> None:
         self._readers[descriptor] = on_readable
@@ -72,11 +79,11 @@ class Reactor:
         if self._readers.pop(descriptor, None):
             self._epoll.unregister(descriptor)
 
-    def watch_stream(self, stream: ByteStream, on_readable: Callback) -> None:
+    def watch_stream(self, stream: Stream, on_readable: Callback) -> None:
         self._streams[stream] = False
         self.watch(stream.fileno(), on_readable)
 
-    def close_stream(self, stream: ByteStream) -> None:
+    def close_stream(self, stream: Stream) -> None:
         if self._streams.pop(stream, None) is not None:
             self.forget(stream.fileno())
             stream.close()
@@ -91,7 +98,7 @@ class Reactor:
 
         self.watch(descriptor, exited)
 
-    def flush(self, streams: Iterable[ByteStream] | None = None) -> None:
+    def flush(self, streams: Iterable[Stream] | None = None) -> None:
         """Send what these streams, or all, have waiting."""
         for stream in self._streams if streams is None else streams:
             if stream in self._streams and (stream.outgoing or self._streams[stream]):
@@ -100,9 +107,13 @@ class Reactor:
                     self._streams[stream] = bool(stream.outgoing)
                     self._epoll.modify(stream, select.EPOLLIN | (select.EPOLLOUT if stream.outgoing else 0))
 
+    @property
+    def has_unsent(self) -> bool:
+        return any(self._streams.values())
+
     def flush_soon(self) -> None:
         """For what no caller waits for: the processes that it wakes would take the cores that a reply needs."""
-        if any(self._streams.values()):
+        if self.has_unsent:
             self.flush()
         elif not self._flush_timer.callback and any(stream.outgoing for stream in self._streams):
             self._flush_timer = self.timers.after(_FLUSH_DELAY_SECONDS, self._flush_now)

@@ -22,9 +22,13 @@ def routes(run: "Service") -> dict[type[messages.Request], Handler]:
         call.abandon()
 
     def tell(call: Call, unit: Unit, request: messages.Tell) -> None:
-        run.trace.record(request.name, unit=unit.name, **request.detail)
+        run.trace.record(request.name, **request.detail | {"unit": unit.name})
         if not unit.holder.node:  # what the tree does is not the model's concern
             run.news.tell(Event(request.name, {**request.detail, "unit": unit.name}))
+        call.reply()
+
+    def record(call: Call, _operator: Unit, request: messages.Record) -> None:
+        run.trace.record(request.topic, **request.fields)
         call.reply()
 
     def get_timing(call: Call, _unit: Unit, _request: messages.GetTiming) -> None:
@@ -32,7 +36,7 @@ def routes(run: "Service") -> dict[type[messages.Request], Handler]:
         run.plan.set("plan", wants_timing=True)
 
     def prepare(call: Call, unit: Unit, request: messages.Prepare) -> None:
-        (function,) = run.functions.define(request.parcel)
+        (function,) = run.functions.define(request.parcel, unit.is_confined)
 
         def conclude() -> None:
             if function.is_compiled:
@@ -64,7 +68,7 @@ def routes(run: "Service") -> dict[type[messages.Request], Handler]:
         messages.Release: run.motion.release,
         messages.GetChannels: run.motion.get_channels,
         messages.AtPriority: run.motion.at_priority,
-        messages.PauseModel: run.motion.pause_model,
+        messages.PauseModel: run.pause_model,
         messages.GetState: run.devices.get_state,
         messages.EmergencyStop: run.devices.emergency_stop,
         messages.Reset: run.devices.reset,
@@ -91,6 +95,13 @@ def routes(run: "Service") -> dict[type[messages.Request], Handler]:
         messages.Send: run.units.send,
         messages.Receive: run.units.receive,
         messages.AwaitUnits: run.units.await_all,
+        messages.AwaitReport: run.units.await_report,
+        messages.EndEpisode: run.units.end_episode,
+        messages.Ask: run.questions.ask,
+        messages.AwaitQuestion: run.questions.await_one,
+        messages.Answer: run.questions.answer,
+        messages.GetDigest: run.digest.take,
+        messages.Record: record,
         messages.GetEvents: run.news.get_events,
         messages.Listen: run.news.listen,
         messages.GetTime: lambda call, *_: call.reply(run.timers.now()),

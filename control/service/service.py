@@ -5,7 +5,10 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+
+import msgspec
 
 from reflexarc.control.arbiter import effects
 from reflexarc.control.arbiter.body import Holder
@@ -15,6 +18,7 @@ from reflexarc.control.launch import Launch
 from reflexarc.control.service.calls import Call, Desk, Refusal
 from reflexarc.control.service.device_link import DeviceLink
 from reflexarc.control.service.devices import Devices
+from reflexarc.control.service.digest import Digest
 from reflexarc.control.service.engine import Engine, Heard
 from reflexarc.control.service.executions import Executions
 from reflexarc.control.service.forks import Forks
@@ -25,12 +29,15 @@ from reflexarc.control.service.news import Newsdesk
 from reflexarc.control.service.nodes import Nodes
 from reflexarc.control.service.overview import Overview
 from reflexarc.control.service.player import Player
+from reflexarc.control.service.quarantine import Quarantine
+from reflexarc.control.service.questions import Questions
 from reflexarc.control.service.reactor import Callback, Reactor, Timers
 from reflexarc.control.service.routes import routes
 from reflexarc.control.service.tracing import RecorderProcess, Tracing
 from reflexarc.control.service.turnstile import Turnstile
 from reflexarc.control.service.unit_pool import UnitPool
 from reflexarc.control.service.units import Unit, Units
+from reflexarc.control.service.vetting import vet
 from reflexarc.control.trace.notes import Begin
 from reflexarc.drivers.driver import EPISODE_ENDED
 from reflexarc.drivers.errors import UsageError
@@ -43,6 +50,10 @@ from reflexarc.units import messages
 from reflexarc.units.outcomes import COMMAND_REFUSED, REACTIVE_FAULT
 
 _RENEWAL_SECONDS = LEASE_SECONDS / 5
+_PUT_OFF_BY_A_PAUSE = (
+    *(messages.SetReflex, messages.DropReflexes, messages.SetFact, messages.DropFact),
+    *(messages.DefineSense, messages.DropSense, messages.Spawn, messages.Send, messages.Cancel),
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +71,7 @@ class Service:
 
     def __init__(self, parts: Parts, links: list[DeviceLink], setup: orders.Setup, launch: Launch) -> None:
         reactor, engine = parts.reactor, parts.engine
-        self.reactor, self.forks, self.engine, self.setup = reactor, parts.forks, engine, setup
+        self.reactor, self.engine, self.setup = reactor, engine, setup
         self.folder, self.layout = Path(setup.folder), Layout.from_description(setup.layout)
         is_faithful = bool(launch.replay and launch.replay.is_faithful)
         if launch.replay:  # a recording's time moves as a stepped device's does
@@ -85,11 +96,13 @@ class Service:
         self.trace, self.overview = Tracing(self, parts.recorder, begin), Overview(self)
         self.player = Player(self, launch.replay) if launch.replay else None
         self.arbiter = Arbiter(self.layout.channels, self.layout.all_channels)
-        self.desk = Desk(self.folder, self.turnstile)
+        self.desk = Desk(reactor, self.folder, self.turnstile)
         self.news = Newsdesk(lambda event: self.trace.record("event", name=event.name, detail=event.detail))
         self.functions, self.facts, self.senses = Functions(self), Facts(self), Senses(self)
         self.devices, self.executions, self.nodes = Devices(self, links), Executions(self), Nodes(self)
-        self.units, self.motion, self.pool = Units(self), Motion(self), UnitPool(self)
+        self.units, self.motion, self.pool = Units(self), Motion(self), UnitPool(self, parts.forks)
+        self.quarantine = Quarantine(self, launch.confinement)
+        self.questions, self.digest = Questions(), Digest(self.arbiter.tree)
         self.operator = Unit(Holder(0, "the operator", is_protected=False), "operator", key=launch.key)
         self.timing_calls: list[Call] = []
 
@@ -98,16 +111,16 @@ class Service:
         self._on_settled: dict[int, Callable[[bool], None]] = {}
         self._told_cycle: dict[str, float] = {}
         self._renewed_at = 0.0
-        self._has_unsettled_edges = self._interpreter_was_behind = False
+        self._has_unsettled_edges = False
+        self._put_off: list[tuple[Call, Unit, messages.Request]] = []  # by the operator's pause
         engine.observer = self
         engine.reactive.post(setup)
-        engine.start_interpreters()
-        reactor.watch(self.desk.fileno(), int)  # requests are taken at every turn
+        self.start_interpreters(parts.forks, is_confined=False)
 
     def turn(self) -> None:
         """Wait for something to happen, and do all that follows from it."""
         self._publish()
-        self.reactor.wait(0 if self.desk.has_requests else self._patience())
+        self.reactor.wait(self._patience())
         self.desk.take_requests(self._handle)
         self.timers.fire()
 
@@ -132,15 +145,14 @@ class Service:
             is_held = self.is_closing or (self.player is not None and not self.player.is_playing)
             is_settled = self.turnstile.is_settled and alarm > self.cycle_time + 1e-9 and not is_held
             self._tell_cycle(alarm=0.0 if alarm == math.inf else alarm, is_settled=is_settled)
-        if self._interpreter_was_behind and not self.engine.is_interpreter_behind:
+        if sum(interpreters.has_caught_up() for interpreters in self.engine.interpreters):
             self.plan.set("plan", facts_changed=True)  # it may have judged without a large fact
         self.trace.end_batch()
         now = time.monotonic()
         if self.plan.has_edits or (self.executions.by_serial and now - self._renewed_at > _RENEWAL_SECONDS / 2):
             self.engine.cycle.outgoing += self.plan.take_batch()
             self._renewed_at = now
-        self.reactor.flush(self.engine.in_service)
-        self._interpreter_was_behind = self.engine.is_interpreter_behind
+        self.engine.flush()
         self.desk.send_replies()
         self.reactor.flush() if self.layout.profile.step_seconds else self.reactor.flush_soon()
 
@@ -157,17 +169,37 @@ class Service:
         unit = self.operator if is_operator else self.units.by_key.get(call.key)
         if isinstance(request, messages.Describe):
             call.reply(self.setup.layout)
-        elif isinstance(request, messages.Ready) and self.pool.is_starting(call.key):
-            self.pool.on_ready(call)
-        elif not unit:
+        elif isinstance(request, messages.Ready) and (pool := self._pool_starting(call.key)):
+            pool.on_ready(call)
+        elif not unit or isinstance(request, messages.Ready):
             call.refuse("this unit has ended")
         elif isinstance(request, messages.OperatorRequest) and not is_operator:
             call.refuse("only the operator may do that")
         elif isinstance(request, messages.Call) and self.setup.is_rehearsal:
             call.escalate(Event(COMMAND_REFUSED, {"reason": "a routine is not run while a tree is being benched"}))
+        elif not unit.is_confined or self._guarded(call, lambda: vet(request, self.layout)):
+            self._route(call, unit, request)
+
+    def _pool_starting(self, key: int) -> UnitPool | None:
+        return next((pool for pool in (self.pool, self.quarantine.pool) if pool and pool.is_starting(key)), None)
+
+    def _route(self, call: Call, unit: Unit, request: messages.Request) -> None:
+        is_paused = self.arbiter.body.is_model_paused and unit.is_confined and not unit.holder.node
+        if is_paused and isinstance(request, _PUT_OFF_BY_A_PAUSE):  # or a new node could move the robot for it
+            self._put_off = [*(waiting for waiting in self._put_off if waiting[0].is_open), (call, unit, request)]
+            self.turnstile.rest(unit.id)
         else:
             self._guarded(call, lambda: self._routes[type(request)](call, unit, request))
             self.settle()
+
+    def pause_model(self, call: Call, _operator: Unit, request: messages.PauseModel) -> None:
+        if request.is_paused is not None:
+            self.arbiter.body.is_model_paused = request.is_paused
+            put_off, self._put_off = self._put_off, []
+            for waiting in put_off:
+                if waiting[0].is_open:
+                    self._route(*waiting)
+        call.reply(self.arbiter.body.is_model_paused)
 
     @staticmethod
     def _guarded(call: Call, handler: Callback) -> bool:
@@ -301,16 +333,25 @@ class Service:
         self._told_cycle.clear()
         self.plan.write_all_again()
 
-    def on_interpreter_lost(self) -> None:
+    def start_interpreters(self, forks: Forks, is_confined: bool) -> None:
+        briefing, on_lost = partial(self._briefing, is_confined), partial(self._on_interpreter_lost, is_confined)
+        self.engine.interpreters[is_confined].start(forks, briefing, on_lost)
+
+    def _briefing(self, is_confined: bool) -> Iterable[orders.Order]:
+        # At real-time priority, confined code could take the processor from the cycle.
+        yield msgspec.structs.replace(self.setup, is_realtime=self.setup.is_realtime and not is_confined)
+        yield self.senses.order
+        yield from self.facts.orders_for_interpreter()
+        yield from self.units.orders_for_interpreter()
+        yield from self.functions.orders_for_interpreter(is_confined)
+
+    def _on_interpreter_lost(self, is_confined: bool) -> None:
         """A controller must not carry on with its memory silently set back."""
         for execution in list(self.executions.by_serial.values()):
             for function in execution.functions if execution.use else ():
-                if (function.part.has_memory or function.part.shares_memory) and not function.is_compiled:
+                has_memory = function.part.has_memory or function.part.shares_memory
+                if has_memory and function.is_confined == is_confined and not function.is_compiled:
                     self.functions.fault(function, "its memory was lost with the interpreter, which had to be replaced")
-
-    def orders_for_interpreter(self) -> Iterable[orders.Order]:
-        parts = (self.facts, self.units, self.functions)
-        return itertools.chain([self.setup, self.senses.order], *(part.orders_for_interpreter() for part in parts))
 
     # The end.
 

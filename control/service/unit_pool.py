@@ -2,16 +2,17 @@
 
 import codecs
 import contextlib
+import math
 import os
 import signal
-import socket
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from reflexarc.control.printing import printable
 from reflexarc.control.service.calls import Call
+from reflexarc.control.service.forks import Forks
 from reflexarc.drivers.kernel import describe_exit
-from reflexarc.reflex_engine.message_socket import MessageSocket
 from reflexarc.units.connection import new_key
 from reflexarc.units.entries import MAX_OUTPUT_CHARS
 from reflexarc.units.messages import Assignment
@@ -24,27 +25,22 @@ _REFILL_SECONDS = 0.01  # forking takes a core for a while, which the unit that 
 
 
 class UnitProcess:
-    def __init__(self, run: "Service", on_exit: Callable[["UnitProcess", int], None]) -> None:
+    def __init__(self, run: "Service", forks: Forks, on_exit: Callable[["UnitProcess", int], None]) -> None:
         self.key = new_key()
         self.output = ""
-        self.on_exit: Callable[[int], None] = lambda code: on_exit(self, code)
-        self._run = run
+        self.on_exit: Callable[[int], None] = lambda _code: None
+        self.waiting: Call | None = None  # for its assignment
+        self._run, self._is_confined, self._tell_pool = run, forks.walls is not None, on_exit
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._pipe, theirs = os.pipe()
         os.set_blocking(self._pipe, False)
-        ours, their_link = socket.socketpair()
-        self._link = MessageSocket(ours, None)
-        with their_link:
-            arguments = [str(run.folder), self.key, os.getpid()]
-            self.forked = run.forks.fork("unit", [theirs, their_link.fileno()], arguments, self._exited)
+        self.forked = forks.fork("unit", [theirs], [str(run.folder), self.key, os.getpid()], self._exited)
         os.close(theirs)
         run.reactor.watch(self._pipe, self.read_output)
-        run.reactor.watch_stream(self._link, lambda: run.reactor.close_stream(self._link))  # it sends nothing
 
     def assign(self, assignment: Assignment) -> None:
-        """At once, and not as a reply: ZeroMQ's two threads on the way would delay the first line."""
-        self._link.post(assignment)
-        self._run.reactor.flush([self._link])
+        assert self.waiting
+        self.waiting.reply(assignment)
 
     def read_output(self) -> None:
         if self._pipe < 0:
@@ -54,6 +50,7 @@ class UnitProcess:
                 self._close_pipe()
                 return
             text = self._decoder.decode(data)
+            text = printable(text.expandtabs()) if self._is_confined else text
             self.output = (self.output + text)[-MAX_OUTPUT_CHARS:]
             self._run.news.print(text)
 
@@ -66,7 +63,8 @@ class UnitProcess:
     def _exited(self, code: int) -> None:
         self.read_output()
         self._close_pipe()
-        self._run.reactor.close_stream(self._link)
+        self._run.desk.abandon_all(self.key)
+        self._tell_pool(self, code)
         self.on_exit(code)
 
     def kill(self) -> None:
@@ -74,11 +72,11 @@ class UnitProcess:
 
 
 class UnitPool:
-    def __init__(self, run: "Service") -> None:
-        self._run = run
+    def __init__(self, run: "Service", forks: Forks, most: float = math.inf) -> None:
+        self._run, self._forks, self._room = run, forks, most
         self._starting: dict[int, UnitProcess] = {}
         self._ready: deque[UnitProcess] = deque()
-        self._takers: deque[Callable[[UnitProcess], bool]] = deque()
+        self._takers: deque[Callable[[UnitProcess | str], bool]] = deque()
         self._is_refill_due = False
         self.trouble = ""
         self._refill()
@@ -87,8 +85,8 @@ class UnitPool:
     def has_spare(self) -> bool:
         return bool(self._ready)
 
-    def take(self, taker: Callable[[UnitProcess], bool]) -> None:
-        """Offer `taker` a process as soon as there is one. It returns whether it still wanted it."""
+    def take(self, taker: Callable[[UnitProcess | str], bool]) -> None:
+        """Offer `taker` a process, or the reason why there will be none. It returns whether it still wanted one."""
         self._takers.append(taker)
         self._hand_out()
         if self._takers:
@@ -99,7 +97,7 @@ class UnitPool:
 
     def on_ready(self, call: Call) -> None:
         self._ready.append(self._starting.pop(call.key))
-        call.reply()
+        self._ready[-1].waiting = call
         self._hand_out()
 
     def _hand_out(self) -> None:
@@ -115,13 +113,19 @@ class UnitPool:
 
     def _refill(self) -> None:
         self._is_refill_due = False
-        while len(self._starting) + len(self._ready) < SPARES + len(self._takers) and not self._run.is_closing:
-            process = UnitProcess(self._run, self._on_spare_exit)
-            self._starting[process.key] = process
+        missing = SPARES + len(self._takers) - len(self._starting) - len(self._ready)
+        for _ in range(0 if self._run.is_closing else int(min(missing, self._room))):
+            process = UnitProcess(self._run, self._forks, self._on_exit)
+            self._starting[process.key], self._room = process, self._room - 1
 
-    def _on_spare_exit(self, process: UnitProcess, code: int) -> None:
+    def _on_exit(self, process: UnitProcess, code: int) -> None:
+        self._room += 1
         if self._starting.pop(process.key, None):
             self.trouble = f"a unit's process {describe_exit(code)} as it started\n{process.output}".strip()
+            while code > 0 and self._takers:  # the next would fail in the same way
+                self._takers.popleft()(self.trouble)
+            if code > 0:
+                return
         if process in self._ready:
             self._ready.remove(process)
         self._refill_soon()

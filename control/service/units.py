@@ -1,5 +1,6 @@
 """The run's units: starting them, their handles and messages, cancelling them, and their reports."""
 
+import os
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from reflexarc.control.arbiter.body import Holder
 from reflexarc.control.arbiter.effects import Event
 from reflexarc.control.service.calls import Call, Refusal
-from reflexarc.control.service.reactor import Timer
+from reflexarc.control.service.reactor import Timer, Timers
 from reflexarc.control.service.unit_pool import UnitProcess
+from reflexarc.drivers.driver import EPISODE_ENDED
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.kernel import describe_exit
 from reflexarc.reflex_engine import orders
@@ -18,11 +20,13 @@ from reflexarc.reflex_engine.tree import Standing
 from reflexarc.units import messages
 from reflexarc.units.connection import new_key
 from reflexarc.units.unit_process import CANCEL_SIGNAL
+from reflexarc.units.values import Value
 
 if TYPE_CHECKING:
     from reflexarc.control.service.service import Service
 
 MAX_UNITS = 256  # with the model's program; the tree's own units are never refused
+MAX_CONFINED_UNITS = 32
 MAX_UNREAD_MESSAGES = 10_000
 KEPT_UNITS = 1_000  # of those that have ended, both spawned and the tree's
 KEPT_NOTICES = 100
@@ -34,6 +38,8 @@ class Unit:
     holder: Holder
     kind: str = "program"
     started: float = 0.0
+    is_confined: bool = False
+    is_announced: bool = False  # the model is told of its end
     key: int = 0
     pid: int | None = None
     process: UnitProcess | None = None
@@ -42,15 +48,16 @@ class Unit:
     cancelled_as: str = ""  # how it will be said to have ended
     is_ending: bool = False
     report: dict[str, Any] | None = None
-    pickled_result: bytes | None = None
+    result: Value | None = None
     unraised: Event | None = None  # what ended a hold or a stream, for its next call to raise
     last_raised_at: tuple[str, float] | None = None
     notices: deque[dict[str, Any]] = field(default_factory=lambda: deque(maxlen=KEPT_NOTICES))
-    inbox: deque[bytes] = field(default_factory=deque)
+    inbox: deque[Value] = field(default_factory=deque)
     receivers: deque[Call] = field(default_factory=deque)
-    joiners: list[Call] = field(default_factory=list)
+    joiners: list[tuple[Call, "Unit"]] = field(default_factory=list)
     sleepers: list[Call] = field(default_factory=list)
     timers: list[Timer] = field(default_factory=list)
+    script: int | None = None  # if it is a script that has joined the run, a descriptor of its process
 
     @property
     def id(self) -> int:
@@ -77,8 +84,8 @@ class Units:
 
     # Starting.
 
-    def add(self, holder: Holder, kind: str = "program") -> Unit:
-        unit = self.running[holder.id] = Unit(holder, kind, self._run.timers.now())
+    def add(self, holder: Holder, kind: str = "program", is_confined: bool = False) -> Unit:
+        unit = self.running[holder.id] = Unit(holder, kind, self._run.timers.now(), is_confined)
         self._run.engine.tell_interpreters(_described(unit))
         self._run.trace.record("rule" if holder.node else "unit_start", unit=unit.name, entry=unit.id)
         return unit
@@ -87,8 +94,10 @@ class Units:
         assignment = messages.Assignment(unit.id, program, (event.name, event.detail) if event else None, unit.restarts)
         self._run.trace.on_program(program)
 
-        def take(process: UnitProcess) -> bool:
-            if unit.is_ending:
+        def take(process: UnitProcess | str) -> bool:
+            if isinstance(process, str):
+                self.end(unit, messages.End("error", error=process))
+            if isinstance(process, str) or unit.is_ending:
                 return False
             unit.process, unit.key, self.by_key[process.key] = process, process.key, unit
             unit.pid = process.forked.pid or None
@@ -99,7 +108,7 @@ class Units:
 
         def begin() -> None:
             self._run.turnstile.occupy(unit.id, is_capped=False)
-            self._run.pool.take(take)
+            (self._run.quarantine.start_pool() if unit.is_confined else self._run.pool).take(take)
 
         self._run.turnstile.admit(unit.id, begin)
 
@@ -107,33 +116,47 @@ class Units:
         run = self._run
         if run.is_closing:
             raise Refusal(run.closing_event)
-        if sum(not unit.holder.node for unit in self.running.values()) >= MAX_UNITS:
-            raise UsageError(f"the run is at its limit of {MAX_UNITS} units at once")
+        is_confined = starter.is_confined or request.is_confined
+        self._check_room(is_confined)
         standing = starter.holder.own_standing
         if request.priority not in (None, standing.priority):
             standing = Standing(standing.is_protected, request.priority or 0)
+        if is_confined and standing.is_protected:
+            standing = Standing(False, standing.priority)
         holder = run.arbiter.body.add(request.name, **standing._asdict())
         if conflict := run.arbiter.claim(holder, request.claims):
             run.arbiter.end_unit(holder, {})
             raise Refusal(conflict)
-        unit = self.add(holder)
-        unit.restarts, unit.until = request.restart, request.until
+        unit = self.add(holder, request.kind, is_confined)
+        unit.restarts, unit.until, unit.is_announced = request.restart, request.until, request.kind != "skill"
+        self._begin(call, unit, request)
+
+    def _check_room(self, is_confined: bool) -> None:
+        most, what = (MAX_CONFINED_UNITS, "confined units") if is_confined else (MAX_UNITS, "units")
+        if sum(not unit.holder.node and unit.is_confined == is_confined for unit in self.running.values()) >= most:
+            raise UsageError(f"the run is at its limit of {most} {what} at once")
+
+    def _begin(self, call: Call, unit: Unit, request: messages.Spawn | messages.RunProgram) -> None:
         if request.max_seconds is not None:
-            unit.timers.append(run.timers.after(request.max_seconds, lambda: self.cancel(unit, ends_as="timeout")))
+            limit = self._run.timers.after(request.max_seconds, lambda: self.cancel(unit, ends_as="timeout"))
+            unit.timers.append(limit)
         self.launch(unit, request.program)
         call.reply(unit.id)
 
     def run_program(self, call: Call, _operator: Unit, request: messages.RunProgram) -> None:
-        is_model = not request.is_protected
-        unit = self.add(self._run.arbiter.body.add(request.name, is_model=is_model, is_protected=request.is_protected))
-        unit.kind, self._model = ("program", unit) if is_model else ("setup", self._model)
-        self.launch(unit, request.program)
-        call.reply(unit.id)
+        kind = "setup" if request.is_protected else request.kind
+        holder = self._run.arbiter.body.add(request.name, is_model=kind == "program", is_protected=request.is_protected)
+        unit = self.add(holder, kind, request.is_confined)
+        self._model = unit if holder.is_model else self._model
+        self._begin(call, unit, request)
 
     def enrol(self, call: Call, _operator: Unit, request: messages.Enrol) -> None:
+        reactor, process = self._run.reactor, os.pidfd_open(request.pid)
         unit = self._model = self.add(self._run.arbiter.body.add(request.name, is_model=True))
         unit.key, unit.pid = new_key(), request.pid
         self.by_key[unit.key] = unit
+        unit.script = process
+        reactor.watch(process, lambda: self.end(unit, messages.End("error", error="its process ended")))
         self._run.turnstile.occupy(unit.id)
         call.reply((unit.id, unit.key))
 
@@ -146,6 +169,7 @@ class Units:
     def on_end(self, call: Call, unit: Unit, request: messages.End) -> None:
         if unit.process:
             unit.process.read_output()
+            self._run.reactor.timers.after(CANCEL_SECONDS, unit.process.kill)  # it has only to exit now
         self.end(unit, request)
         call.reply()
 
@@ -155,8 +179,11 @@ class Units:
     def end(self, unit: Unit, end: messages.End) -> None:
         if unit.is_ending:
             return
-        run, unit.is_ending, unit.pickled_result = self._run, True, end.pickled
+        run, unit.is_ending, unit.result = self._run, True, end.result
         self._let_go(unit)
+        if unit.script is not None:
+            run.reactor.forget(unit.script)
+            os.close(unit.script)
         self.by_key.pop(unit.key, None)
         run.turnstile.leave(unit.id)
         for timer in unit.timers:
@@ -170,7 +197,9 @@ class Units:
         run.arbiter.end_unit(unit.holder, report)
         run.engine.tell_interpreters(orders.SetUnit(unit.id, None))
         if unit.until and not unit.holder.node and not run.is_closing:
-            run.executions.judge_once(unit.until, lambda done: self._publish(unit, report | {"done": done}))
+            run.executions.judge_once(
+                unit.until, unit.is_confined, lambda done: self._publish(unit, report | {"done": done})
+            )
         else:
             self._publish(unit, report)
 
@@ -186,9 +215,9 @@ class Units:
         ended[unit.id] = self.running.pop(unit.id)
         if len(ended) > KEPT_UNITS:
             del ended[next(iter(ended))]
-        for joiner in unit.joiners:
-            joiner.reply(self._state(unit))
-        if not (unit.holder.node or unit.holder.is_model or unit.kind == "setup" or self._run.is_closing):
+        for joiner, caller in unit.joiners:
+            joiner.reply(self._state(unit, caller))
+        if unit.is_announced and not self._run.is_closing:
             self._run.news.tell(Event("UNIT_ENDED", {"unit": unit.name, "entry": unit.id, "report": report}))
         self._check_all_ended()
 
@@ -205,6 +234,15 @@ class Units:
         assert unit.process
         return unit.timers.append(self._run.reactor.timers.after(timeout, unit.process.kill))
 
+    def end_episode(self, call: Call, _operator: Unit, request: messages.EndEpisode) -> None:
+        """The tree and its programs go on."""
+        self._run.trace.record("episode_end", reason=request.reason)
+        for unit in list(self.running.values()):
+            if not (unit.holder.node or unit.holder.is_protected or unit.script is not None):
+                unit.is_announced = False
+                self.cancel(unit, ends_as=EPISODE_ENDED)
+        call.reply()
+
     # Handles.
 
     def _find(self, number: int) -> Unit:
@@ -213,7 +251,7 @@ class Units:
             raise UsageError(f"there is no unit {number}: a run remembers only the last {KEPT_UNITS:,} that ended")
         return unit
 
-    def _state(self, unit: Unit) -> tuple[dict[str, Any], bytes | None]:
+    def _state(self, unit: Unit, caller: Unit) -> tuple[dict[str, Any], Value | None]:
         holder, report = unit.holder, unit.report
         if unit.process and unit.process.forked.pid:
             unit.pid = unit.process.forked.pid
@@ -232,24 +270,27 @@ class Units:
             "error": report and report["error"],
             "report": report,
         }
-        return state, unit.pickled_result if report else None
+        result = unit.result if report and caller is not self._run.operator else None
+        return state, result.for_reader(unit.is_confined, caller.is_confined) if result else None
 
-    def inspect(self, call: Call, _caller: Unit, request: messages.Inspect) -> None:
-        call.reply(self._state(self._find(request.unit)))
+    def inspect(self, call: Call, caller: Unit, request: messages.Inspect) -> None:
+        call.reply(self._state(self._find(request.unit), caller))
 
     def join(self, call: Call, caller: Unit, request: messages.Join) -> None:
         unit = self._find(request.unit)
         if unit is caller and request.timeout is None:
             raise UsageError("a unit cannot wait for its own end")
-        self._join(call, caller, unit)
-        if request.timeout is not None and call.is_open:
-            call.timer = self._run.timers.after(request.timeout, lambda: call.reply(self._state(unit)))
+        self._join(call, caller, unit, request.timeout, self._run.timers)
 
-    def _join(self, call: Call, caller: Unit, unit: Unit) -> None:
+    def await_report(self, call: Call, operator: Unit, request: messages.AwaitReport) -> None:
+        self._join(call, operator, self._find(request.unit), request.timeout, self._run.reactor.timers)
+
+    def _join(self, call: Call, caller: Unit, unit: Unit, timeout: float | None, clock: Timers) -> None:
         if unit.report:
-            return call.reply(self._state(unit))
+            return call.reply(self._state(unit, caller))
         call.wait_on_run(caller.id)
-        unit.joiners = [*(joiner for joiner in unit.joiners if joiner.is_open), call]
+        unit.joiners = [*(joiner for joiner in unit.joiners if joiner[0].is_open), (call, caller)]
+        call.timer = None if timeout is None else clock.after(timeout, lambda: call.reply(self._state(unit, caller)))
         return None
 
     def on_cancel(self, call: Call, caller: Unit, request: messages.Cancel) -> None:
@@ -258,7 +299,7 @@ class Units:
             raise UsageError(f"{unit.name!r} is the operator's unit: it cannot be cancelled")
         if unit.holder.is_model and not unit.process:
             raise UsageError("the script that started the run cannot be cancelled")
-        self._join(call, caller, unit)
+        self._join(call, caller, unit, None, self._run.timers)
         self.cancel(unit, request.timeout)
 
     def get_output(self, call: Call, _caller: Unit, request: messages.GetOutput) -> None:
@@ -267,13 +308,15 @@ class Units:
             process.read_output()
         call.reply(process.output[-request.chars :] if process and request.chars else "")
 
-    def send(self, call: Call, _caller: Unit, request: messages.Send) -> None:
+    def send(self, call: Call, caller: Unit, request: messages.Send) -> None:
         unit = self._find(request.unit)
         if unit.is_ending:
             raise UsageError(f"{unit.name!r} has ended, so it cannot be sent a message")
         if len(unit.inbox) >= MAX_UNREAD_MESSAGES:
             raise UsageError(f"{unit.name!r} is at its limit of {MAX_UNREAD_MESSAGES:,} unread messages")
-        unit.inbox.append(request.pickled)
+        if not (message := request.message.for_reader(caller.is_confined, unit.is_confined)):
+            raise UsageError(f"{unit.name!r} is not confined, so it can be sent only plain data")
+        unit.inbox.append(message)
         self._deliver(unit)
         call.reply()
 

@@ -48,11 +48,14 @@ def plot(
 def replay(
     file: TraceFile = None,
     program: Annotated[Path | None, typer.Option(metavar="NEW.py", help="Show what this would have done.")] = None,
+    trust_programs: Annotated[
+        bool, typer.Option("--trust-programs", help="Run the trace's code even where it cannot be confined.")
+    ] = False,
 ) -> None:
     """Feed the recorded states through the cycle, and exit with 1 if anything else comes out.
 
-    This runs the code in the trace, so replay only traces that you trust. It never attaches a device.
+    The code in the trace runs confined. It never attaches a device.
     """
     from reflexarc.control.trace import replay
 
-    raise typer.Exit(replay.replay(_open(file), program))
+    raise typer.Exit(replay.replay(_open(file), program, trust_programs))

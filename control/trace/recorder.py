@@ -138,7 +138,10 @@ class Recorder:
             entries = msgspec.convert(self._meanings["log"].get(serial, []), list[LogEntry])
             logged = read_log(entries, np.frombuffer(payload))
         else:
-            logged = decode_plain(payload[8 : 8 + int.from_bytes(payload[:8], "little")])
+            try:
+                logged = decode_plain(payload[8 : 8 + int.from_bytes(payload[:8], "little")])
+            except (RecursionError, TypeError, ValueError):
+                logged = "what it logged cannot be read"
         if logged is not None:
             self._writer.write(f"/log/{self._meanings['controller'].get(serial, serial)}", seconds, {"log": logged})
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from reflexarc.control.launch import Replay
+from reflexarc.control.launch import Confinement, Replay
 from reflexarc.control.printing import printable
 from reflexarc.control.program_run import check_program
 from reflexarc.control.robot_file import Robot
@@ -16,6 +16,7 @@ from reflexarc.control.trace.comparison import Cycles, compare, read_cycles
 from reflexarc.control.trace.notes import Edit
 from reflexarc.control.trace.reader import Trace
 from reflexarc.control.trace.story import tell_story
+from reflexarc.drivers.confinement import check_possible
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.slots import encode_plain
 from reflexarc.units import messages
@@ -23,13 +24,15 @@ from reflexarc.units import messages
 Rises = tuple[Counter[str], dict[str, float]]  # by node: how often it came to hold, and when it first did
 
 
-def replay(trace: Trace, program: Path | None) -> int:
+def replay(trace: Trace, program: Path | None, trusts_programs: bool = False) -> int:
     """Returns the exit status."""
     began = time.monotonic()
     if program:
         check_program(program)
     else:
         _check_replayable(trace)
+        if not trusts_programs:
+            check_possible("the code in a trace")
     tape, edits = trace.tape_and_edits()
     whole = len(tape)
     recorded = read_cycles(tape)
@@ -38,7 +41,7 @@ def replay(trace: Trace, program: Path | None) -> int:
     if len(tape) < whole:
         print(f"The recording has a gap after {recorded.times[-1]:.3f} s, and is replayed up to there.")
     with tempfile.TemporaryDirectory() as folder:
-        result, error = _play(trace, tape, edits, program, Path(folder))
+        result, error = _play(trace, tape, edits, program, Path(folder), Confinement(trusts_programs))
         new_tape, new_edits = result.tape_and_edits()
         replayed = read_cycles(new_tape)
         if program:
@@ -68,15 +71,15 @@ def _check_replayable(trace: Trace) -> None:
 
 
 def _play(
-    trace: Trace, tape: bytearray, edits: list[Edit], program: Path | None, folder: Path
+    trace: Trace, tape: bytearray, edits: list[Edit], program: Path | None, folder: Path, confinement: Confinement
 ) -> tuple[Trace, str | None]:
     """The trace of the replay, and the program's error."""
     (folder / "tape").write_bytes(tape)
     (folder / "edits").write_bytes(encode_plain(edits))
     what = Replay(trace.header["devices"], str(folder / "tape"), str(folder / "edits"), is_faithful=not program)
     robot = Robot([], trace.header["budget_seconds"] * 1000)
-    with open_run(robot, quiet=True, trace=folder / "replay.mcap", replay=what) as run:
-        unit = program and run.operator.request(messages.RunProgram(messages.Program(path=str(program)), program.name))
+    with open_run(robot, quiet=True, trace=folder / "replay.mcap", replay=what, confinement=confinement) as run:
+        unit = run.start_program(messages.Program(path=str(program)), program.name) if program else 0
         if trouble := run.operator.request(messages.PlayTape()):
             raise UsageError(trouble)
         error = run.operator.request(messages.Inspect(unit))[0]["error"] if unit else None

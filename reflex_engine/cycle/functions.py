@@ -17,7 +17,7 @@ from reflexarc.reflex_engine.cycle.native import (
 from reflexarc.reflex_engine.cycle.recording import is_scheduled, note, record
 from reflexarc.reflex_engine.exchange import MAX_QUESTIONS
 from reflexarc.reflex_engine.layout import DEADLINE, DT, ELAPSED, Outcome
-from reflexarc.reflex_engine.plan import Function, Plan
+from reflexarc.reflex_engine.plan import TRUSTED, Function, Plan
 from reflexarc.reflex_engine.reports import News, Report
 from reflexarc.reflex_engine.tape import Marks
 
@@ -67,9 +67,10 @@ def consult(plan: Plan, row: int) -> int:
         if outcome != Outcome.ASK_PYTHON:
             plan.is_behind |= not is_answer(outcome)
             return outcome
-    if plan.queued < MAX_QUESTIONS:
-        plan.queue[plan.queued] = row
-        plan.queued += 1
+    lane = plan.lanes[function.lane]
+    if lane.queued < MAX_QUESTIONS:
+        lane.queue[lane.queued] = row
+        lane.queued += 1
     else:
         plan.is_behind = True
     return Outcome.UNANSWERED.value
@@ -111,11 +112,11 @@ def _run_timed(plan: Plan, function: Function) -> int:
     if started_ns >= min(plan.spent_ns, deadline_ns):
         return Outcome.UNANSWERED.value
     view_memory(pointer_to(slot(plan, DEADLINE)), 1, np.int64)[0] = deadline_ns
-    exchange_of(plan).running = function.serial
+    exchange_of(plan.lanes[TRUSTED]).running = function.serial
     before = processor_ns(plan)
     outcome = call_shape(function.address, slot(plan, 0), function.block)
     used_ns = processor_ns(plan) - before
-    exchange_of(plan).running = 0
+    exchange_of(plan.lanes[TRUSTED]).running = 0
     if outcome != Outcome.ABORTED:
         count_overrun(plan, function, used_ns > plan.budget_ns)
     elif used_ns > plan.budget_ns or (function.was_cut and used_ns > plan.budget_ns // 2):

@@ -7,7 +7,7 @@ from reflexarc.reflex_engine.cycle.functions import consult, is_answer, is_cheap
 from reflexarc.reflex_engine.cycle.native import call_shape, native, slot, wall_ns
 from reflexarc.reflex_engine.cycle.recording import is_left_out, is_scheduled
 from reflexarc.reflex_engine.layout import DT, ELAPSED, TIME, Outcome
-from reflexarc.reflex_engine.plan import OUTBOX_WORDS, Agenda, Function, Node, Phase, Plan
+from reflexarc.reflex_engine.plan import LANES, OUTBOX_WORDS, Agenda, Function, Node, Phase, Plan
 
 _NODES_PER_CLOCK_READING = 128
 
@@ -35,8 +35,10 @@ def judge_rest(plan: Plan) -> None:
         plan.is_behind = True
     elif plan.agendas[Phase.REST.value].length:
         _go_round(plan, Phase.REST.value)
-        plan.rest_is_owed = plan.queued != 0 and plan.asked_ns != 0 and plan.asked_phase != Phase.REST
-        ask(plan, Phase.REST.value)
+        for index in range(LANES):
+            lane = plan.lanes[index]
+            lane.rest_is_owed = lane.queued != 0 and lane.asked_ns != 0 and lane.phase != Phase.REST
+            ask(plan, lane, Phase.REST.value)
 
 
 @native
@@ -108,10 +110,11 @@ def _judge(plan: Plan, row: int) -> bool:
         return True
     if _is_due(plan, node, function):
         function.dt = plan.heap[DT]
-        queued, turn = plan.queued, turn_of(plan, node.phase)
+        lane = plan.lanes[function.lane]
+        queued, turn = lane.queued, turn_of(plan, node.phase)
         if not is_answer(consult(plan, node.function)):
             # With no time to run it again, what it said of this same command stands.
-            is_out_of_time = plan.queued == queued and not (function.is_asked or function.has_faulted)
+            is_out_of_time = lane.queued == queued and not (function.is_asked or function.has_faulted)
             return is_out_of_time and function.judged_turn == turn and function.judged_version != 0 and not node.probe
         node.judged_at, function.judged_turn = plan.heap[TIME], turn
     take_result(plan, row, function.result == Outcome.TRUE)

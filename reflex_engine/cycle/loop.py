@@ -2,7 +2,15 @@
 
 from reflexarc.reflex_engine.cycle.agendas import lay_out
 from reflexarc.reflex_engine.cycle.arbiter_link import apply_edits, attach, bucket, report, send_reports
-from reflexarc.reflex_engine.cycle.asking import take_answers, watch_interpreter
+from reflexarc.reflex_engine.cycle.asking import (
+    have_answered,
+    is_asking,
+    is_rest_owed,
+    last_asked_version,
+    take_answers,
+    watch_bells,
+    watch_interpreters,
+)
 from reflexarc.reflex_engine.cycle.commands import enforce_stops, judge_guards, merge, send_commands
 from reflexarc.reflex_engine.cycle.costs import measure_some
 from reflexarc.reflex_engine.cycle.edges import INSTANT
@@ -29,13 +37,13 @@ from reflexarc.reflex_engine.cycle.recording import (
 )
 from reflexarc.reflex_engine.cycle.states import all_are_current, follow_connection, take_states, tend_device
 from reflexarc.reflex_engine.layout import TIME
-from reflexarc.reflex_engine.plan import FACTS_BIT, HEARTBEAT_SECONDS, Phase, Plan
+from reflexarc.reflex_engine.plan import FACTS_BIT, HEARTBEAT_SECONDS, LANES, Phase, Plan
 from reflexarc.reflex_engine.reports import News, Timing
 from reflexarc.reflex_engine.tape import DECIDED, REST_FIRST, SENT, Marks
 
 _HEARTBEAT_NS = int(HEARTBEAT_SECONDS * 1e9)
 _TIMING_SLOTS = Timing.dtype.itemsize // 8
-_ARBITER, _INTERPRETER, _RECORDER, _FIRST_DEVICE = 0, 1, 2, 3  # places among the watched descriptors
+_ARBITER, _RECORDER, _FIRST_DEVICE = LANES, LANES + 1, LANES + 2  # places among the watched descriptors
 _NEVER = 1 << 62
 _REPLAYED_AT_A_TIME = 256
 _LAST_RECORDS_NS = 3_000_000_000
@@ -57,7 +65,7 @@ def run(plans: list[Plan]) -> None:
         else:
             if has_answers and plan.owed and all_are_current(plan):
                 _send_late(plan)
-            if plan.rest_is_owed and not plan.asked_ns:
+            if is_rest_owed(plan):
                 _start_budget(plan)
                 judge_rest(plan)
         _keep_house(plan)
@@ -123,7 +131,7 @@ def _step(plan: Plan) -> None:
             send_commands(plan, True)
             _count_cycle(plan)
     record_cycle(plan, flags)
-    plan.has_changed = plan.is_incomplete != 0 and not plan.asked_ns
+    plan.has_changed = plan.is_incomplete != 0 and not is_asking(plan)
     if plan.tape and flags & SENT:
         play_to_next_cycle(plan)
     plan.is_urgent = plan.has_changed
@@ -174,7 +182,7 @@ def _decide(plan: Plan) -> bool:
 @native
 def _begin(plan: Plan) -> None:
     plan.version += 1
-    plan.is_behind |= plan.asked_ns != 0
+    plan.is_behind |= is_asking(plan)
     if plan.facts_changed:
         plan.changed_in[FACTS_BIT], plan.facts_changed = plan.version, False
     if plan.clock_ns - plan.round_ns > plan.patience_ns:
@@ -225,8 +233,8 @@ def _is_needed(plan: Plan) -> bool:
 
 @native
 def _wait(plan: Plan) -> None:
+    watch_bells(plan)
     watch(plan, _ARBITER, plan.arbiter_socket, plan.outbox_bytes != 0)
-    watch(plan, _INTERPRETER, plan.answer_bell, False)
     watch(plan, _RECORDER, plan.recorder_socket if is_recording_due(plan) else NO_DESCRIPTOR, True)
     until_ns = 0 if plan.is_urgent else plan.alive_ns + _HEARTBEAT_NS
     plan.is_urgent = False
@@ -241,7 +249,7 @@ def _wait(plan: Plan) -> None:
 def _take_what_has_come(plan: Plan) -> bool:
     """Returns whether the interpreter has answered."""
     is_edited, has_answers = is_ready(plan, _ARBITER), False
-    if is_ready(plan, _INTERPRETER):  # before the edits, which may give its rows to others
+    if have_answered(plan):  # before the edits, which may give its rows to others
         if plan.tree_changed:  # an answer may close a branch, and the old links lead to rows that are free
             lay_out(plan)
         has_answers = take_answers(plan)
@@ -250,7 +258,7 @@ def _take_what_has_come(plan: Plan) -> bool:
     if plan.edit != plan.recorded_edit:
         plan.recorded_edit = plan.edit
         # The interpreter may have heard of it sooner, and used it in its last answer.
-        plan.is_behind |= 0 < plan.asked_version >= plan.version - 1 and not plan.is_stepped
+        plan.is_behind |= 0 < last_asked_version(plan) >= plan.version - 1 and not plan.is_stepped
         note(plan, Marks.EDITED.value, plan.edit, 0)
     for index in range(0 if plan.tape else plan.device_count):
         follow_connection(plan, index)
@@ -271,7 +279,7 @@ def _keep_house(plan: Plan) -> None:
         plan.fresh = 0
     if plan.down:
         end_the_doomed(plan)
-    watch_interpreter(plan)
+    watch_interpreters(plan)
     if plan.wants_timing:
         plan.wants_timing = False
         attach(plan, report(plan, News.TIMING.value, 0, 0), address_of(plan.timing), _TIMING_SLOTS)

@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import intrinsic, register_jitable
 
 from reflexarc.reflex_engine.exchange import Exchange
-from reflexarc.reflex_engine.plan import Plan
+from reflexarc.reflex_engine.plan import Lane, Plan
 
 Compiled = TypeVar("Compiled", bound=Callable[..., Any])
 
@@ -87,8 +87,8 @@ def same_slots(first: int, second: int, count: int) -> bool:
 
 
 @native
-def exchange_of(plan: Plan) -> Exchange:
-    exchange: Exchange = view_memory(pointer_to(plan.exchange), 1, _EXCHANGE)[0]
+def exchange_of(lane: Lane) -> Exchange:
+    exchange: Exchange = view_memory(pointer_to(lane.exchange), 1, _EXCHANGE)[0]
     return exchange
 
 

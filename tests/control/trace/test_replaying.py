@@ -69,14 +69,13 @@ def test_a_stepped_run_replays_too(cart, capsys):
     ],
 )
 def test_the_first_difference_is_named(what, difference, monkeypatch):
-    monkeypatch.setenv("MOOD", "1")
+    monkeypatch.setenv("MOOD", "1")  # a trace's code is confined, so in the replay it does not see this
     with reflexarc.start("sim:stepped-rover") as run:
         if what == "edge":
-            set_reflex("mood", lambda view: view["time"] > 0.045 and os.getenv("MOOD") == "2")
+            set_reflex("mood", lambda view: view["time"] > 0.045 and not os.getenv("MOOD"))
         run_controller(
-            lambda view: {"speed": int(os.getenv("MOOD")) / 4 if view["time"] > 0.075 else 0.1}, max_seconds=0.2
+            lambda view: {"speed": int(os.getenv("MOOD", "2")) / 4 if view["time"] > 0.075 else 0.1}, max_seconds=0.2
         )
-    monkeypatch.setenv("MOOD", "2")
     done = command_line("trace", "replay", run.trace)
     assert done.returncode == 1
     assert f"at {0.05 if what == 'edge' else 0.08:.3f} s" in done.stdout

@@ -1,0 +1,101 @@
+"""An interpreter and its spare, as the arbiter sees them. Trusted and confined functions each have their own."""
+
+import fcntl
+import os
+import signal
+import socket
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from reflexarc.control.service.forks import Forked, Forks
+from reflexarc.control.service.reactor import Reactor
+from reflexarc.drivers.confines import STUCK_SIGNAL
+from reflexarc.drivers.kernel import describe_exit
+from reflexarc.reflex_engine import orders
+from reflexarc.reflex_engine.exchange import Exchange
+from reflexarc.reflex_engine.message_socket import MessageSocket
+
+_MOST_UNREAD_BYTES = 1 << 29
+
+
+@dataclass(eq=False)
+class _Interpreter:
+    link: MessageSocket
+    process: Forked
+
+
+class Interpreters:
+    def __init__(self, reactor: Reactor) -> None:
+        self._reactor = reactor
+        self.exchange_file = os.memfd_create("exchange", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        os.truncate(self.exchange_file, Exchange.dtype.itemsize)
+        fcntl.fcntl(self.exchange_file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)  # that would crash the cycle
+        self.shared = [self.exchange_file, *(os.eventfd(0, os.EFD_NONBLOCK) for _ in ("question", "answer"))]
+        self._running: list[_Interpreter] = []  # the first is in service, and the second is its spare
+        self._was_behind = False
+
+    def start(self, forks: Forks, briefing: Callable[[], Iterable[orders.Order]], on_lost: Callable[[], None]) -> None:
+        """`briefing` gives all that a new one has to be told."""
+        self._forks, self._briefing, self._on_lost = forks, briefing, on_lost
+        for _ in ("in service", "spare"):
+            self._add()
+        self._running[0].link.post(orders.TakeOver(None))
+
+    def tell(self, encoded_order: bytes) -> None:
+        for interpreter in self._running:
+            interpreter.link.post_encoded(encoded_order)
+            if len(interpreter.link.outgoing) > _MOST_UNREAD_BYTES:
+                interpreter.process.signal(signal.SIGKILL)
+
+    def flush(self) -> None:
+        """Send the one in service its orders."""
+        for interpreter in self._running[:1]:
+            self._reactor.flush([interpreter.link])
+            self._was_behind |= bool(interpreter.link.outgoing)
+
+    def has_caught_up(self) -> bool:
+        """Whether the one in service has only now got orders that did not all fit into its socket."""
+        has_caught_up = self._was_behind and not self._running[0].link.outgoing
+        self._was_behind &= not has_caught_up
+        return has_caught_up
+
+    def replace_silent(self) -> None:
+        self._running[0].process.signal(signal.SIGKILL)
+
+    def _add(self) -> None:
+        ours, theirs = socket.socketpair()
+        link = MessageSocket(ours, None)
+        with theirs:
+            process = self._forks.fork(
+                "interpreter", [theirs.fileno(), *self.shared], [], lambda code: self._on_exit(link, code)
+            )
+        self._running.append(_Interpreter(link, process))
+        self._reactor.watch_stream(link, lambda: self._on_readable(link, process))
+        for order in self._briefing():
+            link.post(order)
+
+    def _on_readable(self, link: MessageSocket, process: Forked) -> None:
+        """It has nothing to say, so it has closed its end or gone astray."""
+        link.fill()
+        if link.incoming:
+            process.signal(signal.SIGKILL)
+        if link.incoming or link.is_closed:
+            self._reactor.close_stream(link)
+
+    def _on_exit(self, link: MessageSocket, code: int) -> None:
+        self._reactor.close_stream(link)
+        was_in_service = self._running[0].link is link
+        self._running = [interpreter for interpreter in self._running if interpreter.link is not link]
+        if was_in_service:
+            self._running[0].link.post(orders.TakeOver(_blame(code)))
+            self.flush()
+        self._add()
+        if was_in_service:
+            self._on_lost()
+
+
+def _blame(code: int) -> str | None:
+    """The fault of the function that an interpreter was in when it ended, unless it was killed from outside."""
+    if code == -STUCK_SIGNAL:
+        return "it ran over its budget in one call that could not be interrupted"
+    return None if code == -signal.SIGKILL else f"its interpreter {describe_exit(code)}"
