@@ -1,3 +1,4 @@
+import ctypes
 import os
 import re
 
@@ -123,3 +124,19 @@ args = {{ folder = "slow", max_hz = 30, reaction_delay_ms = 40 }}
             sleep(60)
         sleep(0.1)
     assert replay(Trace(run.trace), None) == 0, capsys.readouterr().out
+
+
+def test_the_code_in_a_trace_is_confined(tmp_path):
+    class MakesFolder:
+        def __reduce__(self):
+            return make_folder, (str(tmp_path / "made"),)
+
+    def make_folder(path):
+        return ctypes.CDLL(None).mkdir(path.encode(), 0o700) * 0
+
+    made = MakesFolder()
+    with reflexarc.start("sim:stepped-rover") as run:
+        run_controller(lambda view: {"speed": 0.1 + made}, max_seconds=0.05)
+    (tmp_path / "made").rmdir()
+    assert "The same edges and commands" in command_line("trace", "replay", run.trace).stdout
+    assert not (tmp_path / "made").exists()
