@@ -8,14 +8,20 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from reflexarc.control.findings import Finding, Verdict
+from reflexarc.drivers.confinement import obstacles
 from reflexarc.drivers.kernel import LONE_DEVICE_PRIORITY, enter_realtime
 
 _LATENCY_RULE = 'ACTION=="add", SUBSYSTEM=="usb-serial", DRIVER=="ftdi_sio", ATTR{latency_timer}="1"'
+_CONFINEMENT_FIXES = {
+    "Landlock": "Use Linux 5.13 or newer, and put landlock in the lsm= list on the kernel's command line.",
+    "seccomp": "sudo apt install libseccomp2",
+}
 
 
 def examine_computer(root: Path = Path("/")) -> Iterator[Finding]:
     """It changes nothing. `root` is the folder that has `sys` and `dev`."""
     yield _realtime_rights()
+    yield _confinement()
     yield _governor(root)
     yield from _serial_permissions(root)
     yield from _usb_latency(root)
@@ -33,6 +39,13 @@ def _realtime_rights() -> Finding:
         f"Then log in again. A systemd service needs LimitRTPRIO={LONE_DEVICE_PRIORITY}, "
         f"and Docker --ulimit rtprio={LONE_DEVICE_PRIORITY}.",
     )
+
+
+def _confinement() -> Finding:
+    for mechanism, why in obstacles().items():
+        said = f"there is no {mechanism} ({why}), so a model's code drives a physical robot only with --trust-programs"
+        return Finding(Verdict.WARNING, "confinement", said, _CONFINEMENT_FIXES[mechanism])
+    return Finding(Verdict.OK, "confinement", "a model's code is confined by Landlock and seccomp")
 
 
 def _governor(root: Path) -> Finding:
