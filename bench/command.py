@@ -14,7 +14,7 @@ PEER_PARTS = (
     *("judging", "arrays", "latency", "links", "load", "lateness"),
     *("interpreted", "calls", "compiling", "stepping", "starting", "footprint"),
 )
-PARTS = (*PEER_PARTS, "reactions", "tracing", "servo_bus", "mujoco_steps")
+PARTS = (*PEER_PARTS, "reactions", "tracing", "library", "servo_bus", "mujoco_steps")
 _SECONDS = 5.0
 
 

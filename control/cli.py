@@ -12,7 +12,15 @@ from typing import Annotated
 import typer
 
 from reflexarc.control import diagnosis_commands, fact_commands, worker_commands
-from reflexarc.control.options import BudgetOption, DriverArguments, RobotOption, driver_arguments
+from reflexarc.control.library import commands as library_commands
+from reflexarc.control.options import (
+    BudgetOption,
+    DriverArguments,
+    LearnOption,
+    LibraryOption,
+    RobotOption,
+    driver_arguments,
+)
 from reflexarc.control.printing import printable
 from reflexarc.control.trace import commands as trace_commands
 from reflexarc.drivers.errors import DeviceError, UsageError
@@ -57,15 +65,14 @@ def run(
     reactive_budget_ms: BudgetOption = None,
     trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Record to this MCAP file.")] = None,
     no_trace: Annotated[bool, typer.Option("--no-trace", help="Record nothing.")] = False,
+    library: LibraryOption = None,
+    learn: LearnOption = False,
 ) -> None:
     """Run a program, and print its output and events."""
     from reflexarc.control.program_run import run_file
 
-    raise typer.Exit(
-        run_file(
-            file, arguments or [], robot, driver_arguments(arg), stay, timing, reactive_budget_ms, trace or not no_trace
-        )
-    )
+    options = (driver_arguments(arg), stay, timing, reactive_budget_ms, trace or not no_trace)
+    raise typer.Exit(run_file(file, arguments or [], robot, *options, library=library, learn=learn))
 
 
 @app.command()
@@ -112,6 +119,7 @@ def main() -> None:
     worker_commands.register(app)
     diagnosis_commands.register(app)
     app.add_typer(fact_commands.app, name="facts")
+    app.add_typer(library_commands.app, name="library")
     app.add_typer(trace_commands.app, name="trace")
     for entry in importlib.metadata.entry_points(group=COMMANDS):
         app.command(entry.name)(entry.load())

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from reflexarc.control.library.settings import library_settings
 from reflexarc.control.live import connector_of
 from reflexarc.control.notices import as_service
 from reflexarc.control.printing import printable
@@ -26,16 +27,21 @@ def run_file(
     reactive_budget_ms: float | None = None,
     trace: Path | bool = True,
     is_watched: bool = False,
+    library: Path | None = None,
+    learn: bool = False,
 ) -> int:
     """Returns the exit status."""
     program = load_program(file, arguments)
-    error, timing = None, None
+    error, timing, found = None, None, find_robot(robot, args)
+    settings = library_settings(found.library, library, learn)
     try:
-        with open_run(find_robot(robot, args), reactive_budget_ms, quiet=is_watched, trace=trace) as run:
+        with open_run(found, reactive_budget_ms, quiet=is_watched, trace=trace, library=settings) as run:
             try:
+                run.learner.begin_episode()
                 with as_service(run):
                     error = (_run_watched if is_watched else _run_to_the_end)(run, program, file.name)
                     timing = run.timing() if shows_timing else None
+                    run.learner.end_episode()
                     while stay and not error:
                         time.sleep(0.2)
                         run.operator.request(messages.GetTime())

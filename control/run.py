@@ -14,12 +14,14 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from subprocess import DEVNULL, TimeoutExpired
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
 from reflexarc.control.answering import Handler, answer_questions
 from reflexarc.control.launch import Confinement, Launch, Opened, Replay, scratch_folder
+from reflexarc.control.library.learner import Learner
+from reflexarc.control.library.settings import LibraryName, LibrarySettings, library_settings
 from reflexarc.control.printing import describe_event
 from reflexarc.control.robot_file import Robot, RobotName, checked_budget, find_robot
 from reflexarc.control.timing import Timing
@@ -36,6 +38,9 @@ from reflexarc.units.connection import Connection, RunEndedError, new_key
 from reflexarc.units.outcomes import Event
 from reflexarc.units.reflexes import set_reflex, stop
 
+if TYPE_CHECKING:
+    from reflexarc.control.library.librarian import OpenLibrary
+
 _OPERATOR_FILE = "operator.json"
 _CLOSING_SECONDS = 20
 _BY_DEFAULT = Confinement()
@@ -48,9 +53,10 @@ class Run:
         self.operator = operator
         self.trace = trace  # the file that it records to, if this handle started it
         self.scratch = scratch_folder(operator.folder)  # the only place where confined code may write
-        self._confinement = confinement
+        self.confinement = confinement
         self._handlers: dict[str, Handler] = {}
         self._listeners: list[Callable[[Event | str], object]] = []
+        self.learner = Learner(self)
         self._cleanup = contextlib.ExitStack()
         self._cleanup.callback(operator.close)
 
@@ -108,7 +114,7 @@ class Run:
 
     def check_confinement(self) -> None:
         """Raise if a model's code may not be run on this robot."""
-        if self._confinement.is_required(self.operator.layout.profile.physical):
+        if self.confinement.is_required(self.operator.layout.profile.physical):
             check_possible("code that a model wrote")
 
     def run_program(self, program: messages.Program, name: str, is_protected: bool = False) -> dict[str, Any]:
@@ -179,16 +185,20 @@ def start(
     reactive_budget_ms: float | None = None,
     quiet: bool = False,
     trace: str | Path | bool = True,
+    library: LibraryName | None = None,
+    learn: bool = False,
     **args: Any,
 ) -> Run:
     """Start a run on `robot`, and send the calls of this process to it. Use it in a `with` statement.
 
     `robot` is anything that `--robot` takes, or a `Driver` or its class; `args` are the driver's arguments. What
     units print and what the model would be told are printed here, unless `quiet`. `trace` is the file to record
-    to, or `False` for none.
+    to, or `False` for none. `library` is a library's folder, or a dict of its settings; `learn` lets it grow.
     """
-    run = open_run(find_robot(robot, args), reactive_budget_ms, quiet, trace)
+    found = find_robot(robot, args)
+    run = open_run(found, reactive_budget_ms, quiet, trace, library=library_settings(found.library, library, learn))
     with _closed_on_error(run):
+        run.learner.begin_episode()
         run.take_calls()
     return run
 
@@ -201,9 +211,15 @@ def open_run(
     is_rehearsal: bool = False,
     replay: Replay | None = None,
     confinement: Confinement = _BY_DEFAULT,
+    library: LibrarySettings | None = None,
+    is_listed: bool = True,
 ) -> Run:
-    """In a rehearsal, every node is judged in every cycle, and no input is ever driven."""
+    """In a rehearsal, every node is judged in every cycle, and no input is ever driven.
+
+    A run that is not listed, such as a trial, is none of the live runs that the operator's commands reach.
+    """
     budget = robot.reactive_budget_ms if reactive_budget_ms is None else checked_budget(reactive_budget_ms)
+    opened_library = _read_library(library) if library else None
     trace_path = _trace_path(trace)
     siblings = len(live_runs())
     folder, key = Path(tempfile.mkdtemp(prefix=f"run-{os.getpid()}-", dir=runs_folder())), new_key()
@@ -241,6 +257,7 @@ def open_run(
             listener.join()
         shutil.rmtree(folder, ignore_errors=True)
 
+    run._cleanup.callback(run.learner.count_uses)  # it may wait for a lock, so the devices are made safe first
     run._cleanup.callback(end)
     with _closed_on_error(run):
         with ours, _progress():
@@ -249,13 +266,21 @@ def open_run(
             opened: Opened = link.await_one() or Opened("the run's arbiter ended as it started")
         if opened.error:
             raise (UsageError if opened.is_usage_error else DeviceError)(opened.error)
-        if not replay:  # there is no robot in it to stop or to watch
+        if is_listed and not replay:  # there is no robot in it to stop or to watch
             (folder / "new").write_text(json.dumps({"key": key, "pid": arbiter.pid}))
             (folder / "new").rename(folder / _OPERATOR_FILE)
         listener.start()
         threading.Thread(target=answer_questions, args=(run.operator, run._handlers), daemon=True).start()
-        _set_standing_reflexes(run, robot)
+        _set_standing_reflexes(run, robot, with_packaged=not (library and library.knowledge == "learned"))
+        if opened_library:
+            run.learner.take_up(opened_library, robot, quiet)
     return run
+
+
+def _read_library(settings: LibrarySettings) -> "OpenLibrary":
+    from reflexarc.control.library.librarian import OpenLibrary  # a run without one starts sooner
+
+    return OpenLibrary.read(settings)
 
 
 def _trace_path(trace: str | Path | bool) -> Path | None:
@@ -312,7 +337,7 @@ def _print_news(item: Event | str) -> None:
         print(item if isinstance(item, str) else describe_event(item) + "\n", end="", flush=True)
 
 
-def _set_standing_reflexes(run: Run, robot: Robot) -> None:
+def _set_standing_reflexes(run: Run, robot: Robot, with_packaged: bool) -> None:
     """Set the reflexes that the drivers bring, then the operator's. Without them the run must not begin."""
     local = {device.name for device in robot.devices if not device.is_remote}  # a remote device chooses no code
     programs = [
@@ -322,7 +347,7 @@ def _set_standing_reflexes(run: Run, robot: Robot) -> None:
             False,
         )
         for device in run.operator.layout.devices
-        if device.profile.reflexes and device.name in local
+        if with_packaged and device.profile.reflexes and device.name in local
     ]
     if robot.reflexes:
         programs.append((messages.Program(path=str(robot.reflexes)), robot.reflexes.name, True))

@@ -1,8 +1,10 @@
-"""Test trees and skills with no device, in stepped time."""
+"""Test trees and skills with no device, in stepped time, and write the fixtures and tasks that judge learned code."""
 
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
+from reflexarc.control.library.fixtures import fixture as fixture
+from reflexarc.control.library.fixtures import task as task
 from reflexarc.control.run import start
 from reflexarc.drivers.profile import Profile
 from reflexarc.drivers.sim.puppet import Puppet

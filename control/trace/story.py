@@ -77,6 +77,17 @@ def _sentence(message: Message) -> str | None:
             return describe_event(Event(said["name"], said["detail"]))
         case "facts":
             return f"fact {said['name']} " + (f"= {_short(said['value'])}" if "value" in said else "dropped")
+        case "library":
+            return f"loaded {len(said['entries']):,} entries of the library {said['path']}"
+        case "library_proposed":
+            return f"{said['by']} proposes the {said['entry']} {said['name']}, version {said['version']}"
+        case "library_trial":
+            outcome = f"failed its {said['method']}: {said['failure']}" if said["failure"] else "passed its trial"
+            return f"{said['name']} {said['version']} {outcome}"
+        case "library_loaded":
+            return f"loaded {said['name']} {said['version']}, {said['evidence']}"
+        case "world":
+            return f"remembered {said['item']['name']}" + (f" at {_short(at)}" if (at := said["item"]["where"]) else "")
         case "dropped":
             return f"{said['records']:,} records are missing here, because the recorder was behind"
     return None

@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from reflexarc.units.knowledge import facts as facts
     from reflexarc.units.knowledge import sense as sense
     from reflexarc.units.knowledge import senses as senses
+    from reflexarc.units.library import library as library
+    from reflexarc.units.memory import recall as recall
+    from reflexarc.units.memory import remember as remember
     from reflexarc.units.motion import act as act
     from reflexarc.units.motion import call as call
     from reflexarc.units.motion import get_state as get_state
@@ -66,6 +69,8 @@ else:
         "units.connection": "RunEndedError",
         "units.entries": "Entry current_entry receive spawn until",
         "units.knowledge": "drop_sense facts sense senses",
+        "units.library": "library",
+        "units.memory": "recall remember",
         "units.motion": "act call get_state hold prepare profile run_controller sleep stream wait_until",
         "units.outcomes": "Cancelled Escalation Event",
         "units.reflexes": "controller drop_reflex reflexes set_reflex stop",

@@ -1,0 +1,2 @@
+def nudge():
+    act({"speed": 0.1}, 0.2)

@@ -1,0 +1,2 @@
+def nudge():
+    act({"speed": float(FILES["speed.txt"])}, 0.2)

@@ -1,0 +1,3 @@
+def nudge_twice():
+    nudge()
+    nudge()
