@@ -34,7 +34,12 @@ def files(governor, latency):
 def test_a_well_set_computer_needs_no_fix(computer, monkeypatch):
     monkeypatch.setattr(os, "sched_setscheduler", lambda *_: None)
     findings = computer(files("performance", 1)).values()
-    assert [(finding.verdict, finding.fix) for finding in findings] == [(Verdict.OK, "")] * 4
+    assert [(finding.verdict, finding.fix) for finding in findings] == [(Verdict.OK, "")] * 5
+
+
+def test_a_kernel_that_cannot_confine_is_named(computer, monkeypatch):
+    monkeypatch.setattr(doctor, "obstacles", lambda: {"Landlock": "it is switched off"})
+    assert "lsm=" in computer({})["confinement"].fix
 
 
 def test_each_trouble_comes_with_its_fix(computer, monkeypatch):
@@ -56,7 +61,7 @@ def test_each_trouble_comes_with_its_fix(computer, monkeypatch):
 
 def test_what_the_computer_lacks_is_skipped_and_nothing_is_changed(computer):
     before = os.sched_getscheduler(0)
-    assert [finding.verdict for finding in computer({}).values()][1:] == [Verdict.SKIPPED] * 3
+    assert [finding.verdict for finding in computer({}).values()][2:] == [Verdict.SKIPPED] * 3
     assert os.sched_getscheduler(0) == before
 
 
