@@ -111,13 +111,13 @@ def plot_results(results: Results, path: Path) -> None:
         picture = Picture(figsize=(8.8, 1.1 + 0.25 * len(shown)), layout="constrained")
         axis = picture.subplots()
         colours = [_MET if figure.is_met else _MISSED for figure in shown]
-        axis.barh(rows, [ratio - 1 for ratio in ratios], 0.62, left=1, color=colours)
+        axis.barh(rows, [ratio - 1 for ratio in ratios], 0.62, left=1, color=colours, edgecolor=colours, linewidth=2, zorder=2.5)
         marks = axis.scatter(targets, rows, marker="|", s=130, color="black", label="target", zorder=3)
         for row, figure, ratio, target in zip(rows, shown, ratios, targets, strict=True):
-            times = f"{amount(figure.ours, figure.unit)} to {amount(figure.theirs, figure.unit)}"
+            times = f"{amount(figure.ours, figure.unit)} vs {amount(figure.theirs, figure.unit)}"
             axis.text(1.15 * max(ratio, target, 1), row, f"{amount(ratio, 'x')}  ({times})", va="center")
         axis.axvline(1, color=_FAINT, linewidth=0.8)
-        axis.set(xscale="log", xlim=(0.7 * min(*ratios, *targets, 1), 60 * max(*ratios, *targets)))
+        axis.set(xscale="log", xlim=(0.7 * min(*ratios, *targets, 1), 150 * max(*ratios, *targets)))
         axis.set_ylim(len(shown) - 0.4, -0.6)
         axis.set_yticks(rows, [f"{figure.name} vs {figure.peer}" for figure in shown])
         axis.xaxis.set_major_formatter(lambda ratio, _: amount(ratio, "x"))

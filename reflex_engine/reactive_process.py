@@ -1,6 +1,7 @@
 """The reactive process: the cycle on a thread of its own, and beside it the loading of compiled code."""
 
 import contextlib
+import gc
 import mmap
 import os
 import select
@@ -25,6 +26,7 @@ from reflexarc.reflex_engine.cycle.entry import load_cycle
 from reflexarc.reflex_engine.layout import Layout
 from reflexarc.reflex_engine.message_socket import MessageSocket
 from reflexarc.reflex_engine.plan import Plan
+from reflexarc.reflex_engine.translator.loader import spare_scipy
 
 _COMPILER_IDLE_SECONDS = 60
 
@@ -60,7 +62,11 @@ def main() -> None:
     name_process("reactive")
     limit_realtime_bursts()
     orders_socket, plan_socket, recorder_socket, *shared = map(int, sys.argv[1:])
+    spare_scipy()
+    gc.disable()  # numba makes a great many objects as it loads, and keeps them all
     cycle = load_cycle()
+    gc.freeze()
+    gc.enable()
 
     plans = np.frombuffer(mmap.mmap(-1, Plan.dtype.itemsize, mmap.MAP_PRIVATE), Plan.dtype)
     exchanges = [np.frombuffer(mmap.mmap(file, 0), np.uint8) for file in shared[::3]]
