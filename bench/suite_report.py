@@ -111,7 +111,16 @@ def plot_results(results: Results, path: Path) -> None:
         picture = Picture(figsize=(8.8, 1.1 + 0.25 * len(shown)), layout="constrained")
         axis = picture.subplots()
         colours = [_MET if figure.is_met else _MISSED for figure in shown]
-        axis.barh(rows, [ratio - 1 for ratio in ratios], 0.62, left=1, color=colours, edgecolor=colours, linewidth=2, zorder=2.5)
+        axis.barh(
+            rows,
+            [ratio - 1 for ratio in ratios],
+            0.62,
+            left=1,
+            color=colours,
+            edgecolor=colours,
+            linewidth=2,
+            zorder=2.5,
+        )
         marks = axis.scatter(targets, rows, marker="|", s=130, color="black", label="target", zorder=3)
         for row, figure, ratio, target in zip(rows, shown, ratios, targets, strict=True):
             times = f"{amount(figure.ours, figure.unit)} vs {amount(figure.theirs, figure.unit)}"
