@@ -13,12 +13,15 @@ import typer
 
 from reflexarc.control import diagnosis_commands, fact_commands, worker_commands
 from reflexarc.control.library import commands as library_commands
+from reflexarc.control.model import commands as model_commands
 from reflexarc.control.options import (
     BudgetOption,
     DriverArguments,
     LearnOption,
     LibraryOption,
+    NoTraceOption,
     RobotOption,
+    TraceOption,
     driver_arguments,
 )
 from reflexarc.control.printing import printable
@@ -63,8 +66,8 @@ def run(
     stay: Annotated[bool, typer.Option("--stay", help="Keep the tree running after the program has ended.")] = False,
     timing: Annotated[bool, typer.Option("--timing", help="End with a summary of the cycle's timing.")] = False,
     reactive_budget_ms: BudgetOption = None,
-    trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Record to this MCAP file.")] = None,
-    no_trace: Annotated[bool, typer.Option("--no-trace", help="Record nothing.")] = False,
+    trace: TraceOption = None,
+    no_trace: NoTraceOption = False,
     library: LibraryOption = None,
     learn: LearnOption = False,
 ) -> None:
@@ -117,6 +120,7 @@ def _interrupt(*_: object) -> None:
 
 def main() -> None:
     worker_commands.register(app)
+    model_commands.register(app)
     diagnosis_commands.register(app)
     app.add_typer(fact_commands.app, name="facts")
     app.add_typer(library_commands.app, name="library")

@@ -21,6 +21,11 @@ LibraryOption = Annotated[
     Path | None, typer.Option("--library", metavar="FOLDER", help="Load what has been learned from this library.")
 ]
 LearnOption = Annotated[bool, typer.Option("--learn-while-working", help="Let the run add to its library.")]
+TraceOption = Annotated[Path | None, typer.Option("--trace", metavar="FILE", help="Record to this MCAP file.")]
+NoTraceOption = Annotated[bool, typer.Option("--no-trace", help="Record nothing.")]
+TrustOption = Annotated[
+    bool, typer.Option("--trust-programs", help="Go on where the kernel cannot confine code that a model wrote.")
+]
 
 
 def driver_arguments(pairs: list[str] | None) -> dict[str, Any]:

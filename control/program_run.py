@@ -1,8 +1,10 @@
 """`reflexarc run`: one program on one robot, from start to end."""
 
+import contextlib
 import signal
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,19 @@ from reflexarc.control.run import Run, open_run
 from reflexarc.drivers.errors import DeviceError, UsageError, explain
 from reflexarc.units import messages
 from reflexarc.units.connection import RunEndedError
+
+INTERRUPTED = "interrupted; the robot has been made safe"
+ARBITER_LOST = "the run's arbiter has ended, and the devices have made themselves safe"
+
+
+@contextlib.contextmanager
+def ending_undisturbed() -> Iterator[None]:
+    """Once this is left the run is ending already, and a second Ctrl-C must not cut that short."""
+    try:
+        yield
+    finally:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
 
 
 def run_file(
@@ -35,23 +50,22 @@ def run_file(
     error, timing, found = None, None, find_robot(robot, args)
     settings = library_settings(found.library, library, learn)
     try:
-        with open_run(found, reactive_budget_ms, quiet=is_watched, trace=trace, library=settings) as run:
-            try:
-                run.learner.begin_episode()
-                with as_service(run):
-                    error = (_run_watched if is_watched else _run_to_the_end)(run, program, file.name)
-                    timing = run.timing() if shows_timing else None
-                    run.learner.end_episode()
-                    while stay and not error:
-                        time.sleep(0.2)
-                        run.operator.request(messages.GetTime())
-            finally:
-                for number in (signal.SIGINT, signal.SIGTERM):  # the run is ending already
-                    signal.signal(number, signal.SIG_IGN)
+        with (
+            open_run(found, reactive_budget_ms, quiet=is_watched, trace=trace, library=settings) as run,
+            ending_undisturbed(),
+        ):
+            run.learner.begin_episode()
+            with as_service(run):
+                error = (_run_watched if is_watched else _run_to_the_end)(run, program, file.name)
+                timing = run.timing() if shows_timing else None
+                run.learner.end_episode()
+                while stay and not error:
+                    time.sleep(0.2)
+                    run.operator.request(messages.GetTime())
     except KeyboardInterrupt:
-        error = None if stay else "interrupted; the robot has been made safe"  # it is how a run that stays is ended
+        error = None if stay else INTERRUPTED  # it is how a run that stays is ended
     except RunEndedError:
-        raise DeviceError("the run's arbiter has ended, and the devices have made themselves safe") from None
+        raise DeviceError(ARBITER_LOST) from None
     if timing:
         print(f"\n{timing}" + (f"\ntrace: {run.trace}" if run.trace else ""))
     if error:

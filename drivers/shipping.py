@@ -21,7 +21,7 @@ _REBUILDERS = (__name__, "cloudpickle.cloudpickle")  # whose functions every pic
 _registry_lock = threading.RLock()
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sends the user's modules by value: importing them again would run them, and lose their present values."""
 
     def __init__(self, file: io.BytesIO) -> None:
@@ -74,7 +74,7 @@ def _empty_module(name: str) -> types.ModuleType:
 
 def _pickled(value: object) -> bytes:
     with _registry_lock, io.BytesIO() as file:
-        _Pickler(file).dump(value)
+        Pickler(file).dump(value)
         return file.getvalue()
 
 

@@ -62,7 +62,7 @@ def sense(name: str, code: Callable[[Mapping[str, Any]], Any] | str) -> dict[str
 
 def senses() -> list[dict[str, Any]]:
     """Each sense's `name` and `code`, with its present `value` or `error`."""
-    codes, (_, sensed) = current().request(messages.ListSenses()), read_state()
+    codes, (_, sensed) = current().request(messages.ListSenses()), read_state(current())
     return [
         {"name": name, "code": codes[name], "value": value, "error": error}
         for name, (value, error) in sensed.items()

@@ -16,7 +16,7 @@ from reflexarc.reflex_engine.parcel import Role, pack
 from reflexarc.reflex_engine.view import write_command
 from reflexarc.units import arguments, messages
 from reflexarc.units.arguments import Command, Condition, Controller, Report
-from reflexarc.units.connection import current
+from reflexarc.units.connection import Connection, current
 from reflexarc.units.outcomes import COMMAND_REFUSED, PREEMPTED, Escalation
 
 MAX_CHUNK_SLOTS = 1 << 18
@@ -29,13 +29,12 @@ def profile() -> Profile:
 
 def get_state() -> dict[str, Any]:
     """The latest value of every signal, with the run's `"time"`, and `"sensed"` on a robot that has senses."""
-    state, sensed = read_state()
+    state, sensed = read_state(current())
     return state | {"sensed": {name: value for name, (value, _) in sensed.items()}} if profile().senses else state
 
 
-def read_state() -> tuple[dict[str, Any], dict[str, tuple[Any, str | None]]]:
+def read_state(run: Connection) -> tuple[dict[str, Any], dict[str, tuple[Any, str | None]]]:
     """The signals of the devices that are up, and each sense's value and error."""
-    run = current()
     layout = run.layout
     time, down, cells, data = run.request(messages.GetState())
     slots = np.frombuffer(data)

@@ -26,7 +26,10 @@ class Overview:
         self._asking: list[tuple[Call, messages.GetOverview]] = []
 
     def ask(self, call: Call, _operator: object, request: messages.GetOverview) -> None:
-        """The cycle measures what functions cost only from the first time that somebody asks."""
+        """The cycle measures what functions cost only from the first time that somebody asks for nodes."""
+        if not request.most_nodes:
+            call.reply(self._overview(request, {}))
+            return
         self._asking.append((call, request))
         self._run.plan.set("plan", wants_costs=True, measured_functions=self._run.functions.row_count)
 

@@ -75,6 +75,12 @@ def _sentence(message: Message) -> str | None:
             return f"{said['unit']} finishes its call after {said['steps']:,} steps"
         case "event" if said["name"] != "UNIT_ENDED":
             return describe_event(Event(said["name"], said["detail"]))
+        case "task":
+            return f"the task: {said['task']:.300}"
+        case "model_said" if said["text"]:
+            return f"{said['by']} says: {' '.join(said['text'].split()):.300}"
+        case "outcome":
+            return f"the episode is over: {said['reason']}"
         case "facts":
             return f"fact {said['name']} " + (f"= {_short(said['value'])}" if "value" in said else "dropped")
         case "library":

@@ -7,6 +7,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from reflexarc.control.model.agent import Agent as Agent
+    from reflexarc.control.model.endpoints import Model as Model
+    from reflexarc.control.model.limits import Outcome as Outcome
     from reflexarc.control.run import Run as Run
     from reflexarc.control.run import connect as connect
     from reflexarc.control.run import start as start
@@ -29,6 +32,9 @@ if TYPE_CHECKING:
     from reflexarc.units.entries import receive as receive
     from reflexarc.units.entries import spawn as spawn
     from reflexarc.units.entries import until as until
+    from reflexarc.units.episode import delegate as delegate
+    from reflexarc.units.episode import finish as finish
+    from reflexarc.units.episode import show as show
     from reflexarc.units.knowledge import drop_sense as drop_sense
     from reflexarc.units.knowledge import facts as facts
     from reflexarc.units.knowledge import sense as sense
@@ -61,6 +67,9 @@ if TYPE_CHECKING:
     from reflexarc.units.skills import skill as skill
 else:
     _NAMES = {
+        "control.model.agent": "Agent",
+        "control.model.endpoints": "Model",
+        "control.model.limits": "Outcome",
         "control.run": "Run connect start",
         "drivers.driver": "Driver action routine",
         "drivers.errors": "DeviceError UsageError",
@@ -68,6 +77,7 @@ else:
         "units.body": "at_priority channels claim emergency_stop release",
         "units.connection": "RunEndedError",
         "units.entries": "Entry current_entry receive spawn until",
+        "units.episode": "delegate finish show",
         "units.knowledge": "drop_sense facts sense senses",
         "units.library": "library",
         "units.memory": "recall remember",

@@ -1,0 +1,86 @@
+"""What of a long episode is sent to the model: the task, and as many of the latest turns as fit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from reflexarc.control.model.talk import Exchange, Request, ToolSpec
+
+MOST_PICTURES = 8
+_BYTES_PER_TOKEN = 3  # fewer than in prose, as in code and numbers
+_TOKENS_PER_PICTURE = 1400
+_KEPT_SHARE = 0.6
+
+
+def tokens_in(text: str) -> int:
+    return len(text.encode(errors="replace")) // _BYTES_PER_TOKEN + 1
+
+
+class Context:
+    """It is cut seldom and by much, since an endpoint's cache serves only a beginning that has not changed."""
+
+    def __init__(self, system: str, opening: str, tools: Sequence[ToolSpec], most_tokens: int) -> None:
+        self._system, self._opening, self._tools, self._most_tokens = system, opening, tools, most_tokens
+        self._exchanges: list[Exchange] = []
+        self._dropped = 0
+
+    def add(self, exchange: Exchange) -> None:
+        self._exchanges.append(exchange)
+        if self.tokens > self._most_tokens or self.pictures > MOST_PICTURES:
+            self._cut()
+
+    def tell(self, text: str) -> None:
+        """Add to what the model was last told."""
+        if not self._exchanges:
+            self._opening += f"\n\n{text}"
+            return
+        observations = self._exchanges[-1].observations
+        observations[-1] = replace(observations[-1], text=f"{observations[-1].text}\n\n{text}")
+
+    def request(self, has_pictures: bool = True) -> Request:
+        note = (
+            f"\n\n(Your first {self._dropped} turns have been dropped to save room. What they defined is still there: "
+            "see dir(), reflexes(), facts.all() and recall().)"
+        )
+        exchanges = self._exchanges if has_pictures else map(_without_pictures, self._exchanges)
+        return Request(self._system, self._opening + (note if self._dropped else ""), list(exchanges), self._tools)
+
+    @property
+    def tokens(self) -> int:
+        """An estimate, on the high side."""
+        return tokens_in(f"{self._system}{self._opening}{self._tools}") + sum(map(_tokens_of, self._exchanges))
+
+    @property
+    def pictures(self) -> int:
+        return sum(len(seen.pictures) for exchange in self._exchanges for seen in exchange.observations)
+
+    def shrink(self) -> bool:
+        """For an endpoint that takes less than was thought. Returns whether there was anything to drop."""
+        if len(self._exchanges) < 2:
+            return False
+        self._most_tokens = self.tokens - 1
+        self._cut()
+        return True
+
+    def _cut(self) -> None:
+        is_too_long = self.tokens > self._most_tokens
+        self._exchanges[:-1] = map(_without_pictures, self._exchanges[:-1])
+        for exchange in self._exchanges:  # signed thoughts are sent back only with all that led to them
+            exchange.reply = replace(exchange.reply, verbatim=None)
+        excess = self.tokens - _KEPT_SHARE * self._most_tokens if is_too_long else 0
+        while excess > 0 and len(self._exchanges) > 1:
+            excess -= _tokens_of(self._exchanges.pop(0))
+            self._dropped += 1
+
+
+def _tokens_of(exchange: Exchange) -> int:
+    reply = exchange.reply
+    said = tokens_in(str(reply.verbatim or (reply.text, reply.calls)))
+    return said + sum(tokens_in(seen.text) + _TOKENS_PER_PICTURE * len(seen.pictures) for seen in exchange.observations)
+
+
+def _without_pictures(exchange: Exchange) -> Exchange:
+    observations = [
+        replace(seen, text=f"{seen.text}\n(The pictures are left out.)", pictures=()) if seen.pictures else seen
+        for seen in exchange.observations
+    ]
+    return Exchange(exchange.reply, observations)
