@@ -28,7 +28,7 @@ from reflexarc.control.timing import Timing
 from reflexarc.control.trace.store import new_trace_path
 from reflexarc.drivers.confinement import check_possible
 from reflexarc.drivers.errors import DeviceError, UsageError
-from reflexarc.drivers.folders import runs_folder
+from reflexarc.drivers.folders import runs_folder, writing_runs_folder
 from reflexarc.drivers.kernel import start_module
 from reflexarc.drivers.shipping import ship
 from reflexarc.reflex_engine.cycle_cache import is_cycle_compiled
@@ -222,7 +222,8 @@ def open_run(
     opened_library = _read_library(library) if library else None
     trace_path = _trace_path(trace)
     siblings = len(live_runs())
-    folder, key = Path(tempfile.mkdtemp(prefix=f"run-{os.getpid()}-", dir=runs_folder())), new_key()
+    with writing_runs_folder(runs_folder()):
+        folder, key = Path(tempfile.mkdtemp(prefix=f"run-{os.getpid()}-", dir=runs_folder())), new_key()
     launch = Launch(
         devices=robot.devices,
         reactive_budget_ms=budget,
@@ -267,7 +268,8 @@ def open_run(
         if opened.error:
             raise (UsageError if opened.is_usage_error else DeviceError)(opened.error)
         if is_listed and not replay:  # there is no robot in it to stop or to watch
-            (folder / "new").write_text(json.dumps({"key": key, "pid": arbiter.pid}))
+            with writing_runs_folder(folder.parent):
+                (folder / "new").write_text(json.dumps({"key": key, "pid": arbiter.pid}))
             (folder / "new").rename(folder / _OPERATOR_FILE)
         listener.start()
         threading.Thread(target=answer_questions, args=(run.operator, run._handlers), daemon=True).start()

@@ -15,7 +15,7 @@ from reflexarc.reflex_engine.layout import Layout
 from reflexarc.reflex_engine.message_socket import MessageSocket
 from reflexarc.reflex_engine.translator.cache import is_compiled
 from reflexarc.reflex_engine.translator.description import Description
-from reflexarc.reflex_engine.translator.loader import load
+from reflexarc.reflex_engine.translator.loader import load, why_not_loaded
 from reflexarc.reflex_engine.translator.translate import Translation, Untranslatable, translate
 
 # numba never gives back what a shape took, in the process that loads it or in the one that compiles it.
@@ -73,16 +73,20 @@ class Binder:
             self._answer(orders.NotCompiled(order.serial, order.attempt, description.line, reason))
             return
         if source not in self._uncompiled and (source in self._addresses or is_compiled(source)):
-            self._bind(order, translation)
+            self._bind(order, translation, description.line)
             return
         is_idle = not self._uncompiled
         self._uncompiled.setdefault(source, []).append((order, translation, description.line))
         if is_idle:
             self._compile_next()
 
-    def _bind(self, order: orders.Translate, made: Translation) -> None:
+    def _bind(self, order: orders.Translate, made: Translation, line: int) -> None:
         if made.source not in self._addresses:
-            self._addresses[made.source] = load(made.source)
+            try:
+                self._addresses[made.source] = load(made.source)
+            except Exception as error:  # whatever has befallen the cache, the cycle in this process must go on
+                self._answer(orders.NotCompiled(order.serial, order.attempt, line, why_not_loaded(error)))
+                return
         address = self._addresses[made.source]
         self._answer(
             orders.Compiled(
@@ -112,7 +116,7 @@ class Binder:
                 if error:
                     self._answer(orders.NotCompiled(order.serial, order.attempt, line, error))
                 else:
-                    self._bind(order, translation)
+                    self._bind(order, translation, line)
             if self._uncompiled:
                 self._compile_next()
 

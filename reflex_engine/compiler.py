@@ -7,7 +7,7 @@ import sys
 
 from reflexarc.drivers.kernel import end_with_parent, name_process
 from reflexarc.reflex_engine.message_socket import MessageSocket
-from reflexarc.reflex_engine.translator.loader import load, spare_scipy
+from reflexarc.reflex_engine.translator.loader import load, spare_scipy, why_not_loaded
 
 
 def main() -> None:
@@ -23,7 +23,7 @@ def main() -> None:
                 load(source)
                 parent.send("")
             except Exception as error:
-                parent.send(f"numba could not compile it: {str(error).strip().partition(chr(10))[0] or repr(error)}")
+                parent.send(why_not_loaded(error))
 
 
 if __name__ == "__main__":

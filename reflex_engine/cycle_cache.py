@@ -6,9 +6,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-import platformdirs
-
-READY = "ready"
+from reflexarc.reflex_engine.code_store import cache_folder, is_stored
 
 _ENGINE = Path(__file__).parent
 _CONSTANTS = ["plan", "records", "reports", "exchange", "layout", "tape"]
@@ -16,7 +14,7 @@ _DEVICE_CONSTANTS = ["frames", "profile", "slots"]
 
 
 @cache
-def cycle_folder() -> Path:
+def cycle_name() -> str:
     """Named for all of the cycle's source: numba itself only notices a change in the file that it starts from."""
     sources = [
         *sorted((_ENGINE / "cycle").glob("*.py")),
@@ -28,8 +26,12 @@ def cycle_folder() -> Path:
     digest = hashlib.sha256(repr((sys.version, importlib.metadata.version("numba"), installed)).encode())
     for source in sources:
         digest.update(source.read_bytes())
-    return platformdirs.user_cache_path("reflexarc") / "cycles" / digest.hexdigest()[:16]
+    return f"cycles/{digest.hexdigest()[:16]}"
+
+
+def cycle_folder() -> Path:
+    return cache_folder() / cycle_name()
 
 
 def is_cycle_compiled() -> bool:
-    return (cycle_folder() / READY).exists()
+    return is_stored(cycle_name())

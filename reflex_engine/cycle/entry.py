@@ -1,35 +1,26 @@
 """Compiles the cycle, or loads it from the cache."""
 
+import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
-import filelock
 import numba
 
+from reflexarc.reflex_engine.code_store import folder_for
 from reflexarc.reflex_engine.cycle.loop import run
-from reflexarc.reflex_engine.cycle_cache import READY, cycle_folder
+from reflexarc.reflex_engine.cycle_cache import cycle_name
 from reflexarc.reflex_engine.plan import Plan
 
 
 def load_cycle() -> Callable[[Any], None]:
-    folder = cycle_folder()
-    folder.mkdir(parents=True, exist_ok=True)
-    usual_cache, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-    try:
-        with filelock.FileLock(folder / "lock"):
-            try:
-                cycle = _compile()
-            except Exception:  # a damaged cache fails in any way at all
-                for file in folder.glob("*/*.nb?"):
-                    file.unlink()
-                cycle = _compile()
-            (folder / READY).touch()
-    finally:
-        numba.config.CACHE_DIR = usual_cache
-    return cycle
-
-
-def _compile() -> Callable[[Any], None]:
     signature = numba.void(numba.from_dtype(Plan.dtype)[::1])
-    cycle: Callable[[Any], None] = numba.njit(signature, nogil=True, cache=True, no_cfunc_wrapper=True)(run)
-    return cycle
+    with folder_for(cycle_name()) as folder:
+        usual_cache, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
+        try:
+            cycle = numba.njit(nogil=True, cache=bool(folder), no_cfunc_wrapper=True)(run)
+        finally:
+            numba.config.CACHE_DIR = usual_cache
+        with contextlib.suppress(OSError):  # the disk has filled meanwhile; numba has the code before it saves it
+            cycle.compile(signature)
+    cycle.disable_compile()
+    return cast(Callable[[Any], None], cycle)

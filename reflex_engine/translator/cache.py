@@ -7,10 +7,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-import platformdirs
-
-SOURCE_FILE = "shape.py"
-SEAL_FILE = "seal"
+from reflexarc.reflex_engine.code_store import is_stored
 
 
 @cache
@@ -24,23 +21,6 @@ def shape_key(source: str) -> str:
     return hashlib.blake2b(_toolchain() + source.encode(), digest_size=16).hexdigest()
 
 
-def shape_folder(key: str) -> Path:
-    return platformdirs.user_cache_path("reflexarc") / "shapes" / key
-
-
-def fingerprint(folder: Path) -> bytes:
-    """A hash of a shape's files. It covers the source's time, by which numba tells that its cache is fresh."""
-    source = folder / SOURCE_FILE
-    digest = hashlib.blake2b(str(source.stat().st_mtime_ns).encode())
-    for file in [source, *sorted(folder.glob("__pycache__/*.nb[ic]"))]:
-        digest.update(file.read_bytes())
-    return digest.digest()
-
-
 def is_compiled(source: str) -> bool:
     """Whether the shape is on disk, whole, so that loading it needs no compiling."""
-    folder = shape_folder(shape_key(source))
-    try:
-        return (folder / SEAL_FILE).read_bytes() == fingerprint(folder)
-    except OSError:
-        return False
+    return is_stored(f"shapes/{shape_key(source)}")
