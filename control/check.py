@@ -7,12 +7,13 @@ from pathlib import Path
 
 from reflexarc.control import trials
 from reflexarc.control.findings import Finding, Verdict, print_findings
+from reflexarc.control.latches import is_latched
 from reflexarc.control.printing import printable
 from reflexarc.control.probe import Probe
 from reflexarc.control.robot_file import Robot
 from reflexarc.control.trials import DoubtError, NotApplicableError, ShortfallError, Trial
 from reflexarc.drivers.errors import DeviceError, UsageError
-from reflexarc.drivers.folders import latches_folder, runs_folder
+from reflexarc.drivers.folders import runs_folder
 from reflexarc.drivers.profile import Profile
 from reflexarc.reflex_engine.layout import Device, Layout
 
@@ -77,7 +78,7 @@ def _try(topic: str, trial: Trial, probe: Probe) -> Finding:
 
 def _why_not_to_move(probe: Probe, may_move: bool) -> str | None:
     is_physical = probe.profile.physical
-    if probe.was_halted or (is_physical and (latches_folder() / probe.link.attachment.identity).exists()):
+    if probe.was_halted or (is_physical and is_latched(probe.link.attachment.identity)):
         return "its emergency stop is latched; `reflexarc reset` clears it"
     return "it is physical; clear the space around it and add --move" if is_physical and not may_move else None
 

@@ -1,7 +1,6 @@
 """What an operator does to live runs from another terminal."""
 
 import contextlib
-import shutil
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,11 +8,11 @@ from pathlib import Path
 
 import typer
 
+from reflexarc.control.latches import unlatch
 from reflexarc.control.printing import printable
 from reflexarc.control.robot_file import find_robot
 from reflexarc.control.run import Run, live_runs, open_run
 from reflexarc.drivers.errors import UsageError
-from reflexarc.drivers.folders import latches_folder
 from reflexarc.units import connection
 from reflexarc.units.connection import Connection, RunEndedError
 
@@ -93,8 +92,7 @@ def stop_all() -> int:
 
 def reset_all(robot: str | None) -> None:
     count = _to_every_run(Run.reset)
-    if latches_folder().exists():
-        shutil.rmtree(latches_folder())
+    unlatch()
     if robot and not count:
         with open_run(find_robot(robot, {}), quiet=True) as run:
             run.reset()

@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -29,7 +30,7 @@ def _end_run(bed: Bed, last: Outcome) -> None:
         last.trouble += f"the run later left behind: {', '.join(left)}"
 
 
-def _carry_out(work: Work) -> None:
+def _carry_out(work: Work) -> Iterator[Outcome]:
     bed = None
     for order, following in zip(work.orders, [*work.orders[1:], None], strict=True):
         bed = bed or Bed(Path(work.folder), work.watchdog_ms, CASES[order.case].is_remote)
@@ -40,21 +41,22 @@ def _carry_out(work: Work) -> None:
         elif not following or CASES[following.case].is_remote != bed.is_remote:
             _end_run(bed, outcome)
             bed = None
-        print(msgspec.json.encode(outcome).decode(), flush=True)
+        yield outcome
 
 
-def main() -> None:
+def as_lane(carry_out: Callable[[Work], Iterator[Outcome]]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     end_with_parent(signal.SIGTERM)
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # so that what outlives its run is still a descendant
     work = msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Work)
     os.environ["REFLEXARC_RUNS"] = str(Path(work.folder, "runs"))
     try:
-        _carry_out(work)
+        for outcome in carry_out(work):
+            print(msgspec.json.encode(outcome).decode(), flush=True)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         clear_away()
 
 
 if __name__ == "__main__":
-    main()
+    as_lane(_carry_out)

@@ -39,11 +39,9 @@ def carry_out(
     orders = sorted(orders, key=lambda order: CASES[order.case].is_remote)  # those need a run of another kind
 
     def listen(lane: Popen[bytes]) -> Iterator[Outcome]:
-        for line in lane.stdout or ():
-            yield msgspec.json.decode(line, type=Outcome)
+        for outcome in outcomes_from(lane):
+            yield outcome
             on_outcome()
-        if lane.wait():
-            raise DeviceError(f"the fault bench {describe_exit(lane.returncode)}")
 
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(scratch_folder())
@@ -51,15 +49,22 @@ def carry_out(
         pool, started = stack.enter_context(ThreadPoolExecutor(lanes)), []
         for number in range(lanes):
             work = Work(orders[number::lanes], str(folder / str(number)), watchdog_ms, str(folder / "stalls"))
-            started.append(stack.enter_context(_start_lane(work)))
+            started.append(stack.enter_context(start_lane(work)))
             stack.callback(started[-1].terminate)
         return [outcome for heard in pool.map(lambda lane: list(listen(lane)), started) for outcome in heard]
 
 
-def _start_lane(work: Work) -> Popen[bytes]:
+def outcomes_from(lane: Popen[bytes]) -> Iterator[Outcome]:
+    for line in lane.stdout or ():
+        yield msgspec.json.decode(line, type=Outcome)
+    if lane.wait():
+        raise DeviceError(f"the fault bench {describe_exit(lane.returncode)}")
+
+
+def start_lane(work: Work, module: str = "lane") -> Popen[bytes]:
     Path(work.folder).mkdir()
     Path(work.folder, "work").write_bytes(msgspec.json.encode(work))
-    return start_module("bench.faults.lane", Path(work.folder, "work"), stdin=DEVNULL, stdout=PIPE)
+    return start_module(f"bench.faults.{module}", Path(work.folder, "work"), stdin=DEVNULL, stdout=PIPE)
 
 
 def sum_up(outcomes: list[Outcome]) -> Iterator[Finding]:
@@ -68,13 +73,13 @@ def sum_up(outcomes: list[Outcome]) -> Iterator[Finding]:
         if own := [outcome for outcome in outcomes if outcome.order.case == number]:
             timed = [outcome for outcome in own if case.promise is Promise.GUARDS or not outcome.by_guard]
             times = [outcome.ms_to_safe for outcome in timed if outcome.ms_to_safe is not None]
-            notes = [_note(outcome) for outcome in own if outcome.trouble or outcome.ms_late]
+            notes = [note_on(outcome) for outcome in own if outcome.trouble or outcome.ms_late]
             unsafe = sum(outcome.is_unsafe for outcome in own)
             finding = Finding.of(case.failure, case.outcome, len(own), unsafe, times, notes)
             yield replace(finding, how_soon=case.promise.value)
 
 
-def _note(outcome: Outcome) -> str:
+def note_on(outcome: Outcome) -> str:
     lateness = f"safe {outcome.ms_late:.1f} ms late, while the machine stalled for {outcome.ms_stalled:.1f} ms"
     blame = "UNSAFE" if outcome.is_unsafe else "the machine's doing"
     return f"{blame}, {outcome.order.activity}: {outcome.trouble or lateness}"

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
-from reflexarc.bench.faults import fuzzing, links, processes
+from reflexarc.bench.faults import fuzzing, links, processes, resources
 from reflexarc.bench.faults.finding import Finding
 from reflexarc.bench.faults.soak import UNITS, soak
 from reflexarc.drivers.errors import UsageError, unknown_name
 
-PARTS = ("processes", "links", "fuzzing")
-_LINK_SHARE, _INPUTS_FOR_EACH_TRIAL = 0.3, 1000
+PARTS = ("processes", "links", "resources", "fuzzing")
+_LINK_SHARE, _SHARE_OF_A_HARDSHIP, _INPUTS_FOR_EACH_TRIAL = 0.3, 0.02, 1000
 
 
 def run_faults(parts: Sequence[str], trials: int, seed: int, lanes: int, as_json: bool) -> int:
@@ -29,6 +29,9 @@ def run_faults(parts: Sequence[str], trials: int, seed: int, lanes: int, as_json
     if "links" in parts:
         _say("\nSpoiling a serial line and a TCP connection of its own.")
         findings += links.trials(round(_LINK_SHARE * trials), seed)
+    if "resources" in parts:
+        _say("\nFlooding runs of its own, and starting them short of rights, cores and room.")
+        findings += resources.sum_up(list(resources.carry_out(math.ceil(_SHARE_OF_A_HARDSHIP * trials), seed)))
     if "fuzzing" in parts:
         _say(f"\nGiving the parsers {_INPUTS_FOR_EACH_TRIAL * trials:,} spoilt and random inputs.")
         findings += fuzzing.trials(_INPUTS_FOR_EACH_TRIAL * trials, seed)

@@ -65,7 +65,7 @@ class Trial:
 
     def carry_out(self) -> Outcome:
         try:
-            return self._outcome(self._try())
+            return outcome_of(self._order, self._try(), self._stall_log)
         except (RunEndedError, StuckError) as error:
             self.has_ended_run = True
             self._thaw()
@@ -179,11 +179,12 @@ class Trial:
         self._bed.run.resume()
         wait_for(lambda: not self._bed.device.is_moving, "a cancelled unit did not stop")
 
-    def _outcome(self, verdict: Verdict) -> Outcome:
-        ms = None if verdict.seconds is None else verdict.seconds * 1000
-        outcome = Outcome(self._order, verdict.trouble, ms, verdict.by_guard)
-        if verdict.late:
-            since, due, safe_at = verdict.late
-            outcome.ms_late = (safe_at - due) * 1000
-            outcome.ms_stalled = stalled_seconds(self._stall_log, since, safe_at) * 1000
-        return outcome
+
+def outcome_of(order: Order, verdict: Verdict, stall_log: Path) -> Outcome:
+    ms = None if verdict.seconds is None else verdict.seconds * 1000
+    outcome = Outcome(order, verdict.trouble, ms, verdict.by_guard)
+    if verdict.late:
+        since, due, safe_at = verdict.late
+        outcome.ms_late = (safe_at - due) * 1000
+        outcome.ms_stalled = stalled_seconds(stall_log, since, safe_at) * 1000
+    return outcome

@@ -7,23 +7,27 @@ from reflexarc.control.launch import Asker
 from reflexarc.control.service.calls import Call
 from reflexarc.control.service.units import Unit
 from reflexarc.drivers.errors import UsageError
+from reflexarc.drivers.slots import encode_plain
 from reflexarc.units import messages
 
-MAX_OPEN_QUESTIONS = 256
+MAX_OPEN_QUESTIONS, MAX_OPEN_QUESTION_BYTES = 256, 128 << 20
 
 
 class Questions:
     def __init__(self) -> None:
         self._numbers = itertools.count()
         self._open: dict[int, Call] = {}
+        self._sizes: dict[int, int] = {}
         self._unheard: deque[tuple[int, Asker, messages.Ask]] = deque()
         self._host: Call | None = None
 
     def ask(self, call: Call, unit: Unit, request: messages.Ask) -> None:
-        if len(self._open) >= MAX_OPEN_QUESTIONS:
-            raise UsageError(f"the host is still busy with {MAX_OPEN_QUESTIONS} earlier calls")
+        size = len(encode_plain(request))
+        if len(self._open) >= MAX_OPEN_QUESTIONS or size + sum(self._sizes.values()) > MAX_OPEN_QUESTION_BYTES:
+            limit = f"{MAX_OPEN_QUESTIONS} calls or {MAX_OPEN_QUESTION_BYTES >> 20} MB"
+            raise UsageError(f"the host is still busy with earlier calls, and at its limit of {limit}")
         number = next(self._numbers)
-        self._open[number] = call
+        self._open[number], self._sizes[number] = call, size
         asker = Asker(unit.id, unit.name, unit.kind, unit.holder.node is not None, unit.is_confined)
         self._unheard.append((number, asker, request))
         if unit.kind == "agent":  # it waits for a model, whose programs need time to move
@@ -41,5 +45,6 @@ class Questions:
 
     def answer(self, call: Call, _operator: Unit, request: messages.Answer) -> None:
         asking = self._open.pop(request.question)
+        del self._sizes[request.question]
         asking.reply(request.value) if request.error is None else asking.refuse(request.error)
         call.reply()

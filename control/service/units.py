@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from reflexarc.control.arbiter.body import Holder
 from reflexarc.control.arbiter.effects import Event
 from reflexarc.control.service.calls import Call, Refusal
+from reflexarc.control.service.latest import Notices
 from reflexarc.control.service.reactor import Timer, Timers
 from reflexarc.control.service.unit_pool import UnitProcess
 from reflexarc.drivers.driver import EPISODE_ENDED
@@ -27,9 +28,10 @@ if TYPE_CHECKING:
 
 MAX_UNITS = 256  # with the model's program; the tree's own units are never refused
 MAX_CONFINED_UNITS = 32
-MAX_UNREAD_MESSAGES = 10_000
+MAX_UNREAD_MESSAGES = 10_000  # of one unit
+MAX_UNREAD_BYTES = 256 << 20  # of all units
 KEPT_UNITS = 1_000  # of those that have ended, both spawned and the tree's
-KEPT_NOTICES = 100
+KEPT_RESULT_BYTES = 256 << 20
 CANCEL_SECONDS = 5.0
 
 
@@ -49,10 +51,12 @@ class Unit:
     is_ending: bool = False
     report: dict[str, Any] | None = None
     result: Value | None = None
+    is_collected: bool = False  # somebody has been given its result
     unraised: Event | None = None  # what ended a hold or a stream, for its next call to raise
     last_raised_at: tuple[str, float] | None = None
-    notices: deque[dict[str, Any]] = field(default_factory=lambda: deque(maxlen=KEPT_NOTICES))
+    notices: Notices = field(default_factory=Notices)
     inbox: deque[Value] = field(default_factory=deque)
+    unread_bytes: int = 0
     receivers: deque[Call] = field(default_factory=deque)
     joiners: list[tuple[Call, "Unit"]] = field(default_factory=list)
     sleepers: list[Call] = field(default_factory=list)
@@ -81,6 +85,7 @@ class Units:
         self._ended: dict[bool, dict[int, Unit]] = {True: {}, False: {}}  # by whether they were a node's
         self._model: Unit | None = None
         self._awaiting_all: list[Call] = []
+        self._result_bytes = 0
 
     # Starting.
 
@@ -214,12 +219,28 @@ class Units:
         ended = self._ended[unit.holder.node is not None]
         ended[unit.id] = self.running.pop(unit.id)
         if len(ended) > KEPT_UNITS:
-            del ended[next(iter(ended))]
+            self._forget(next(iter(ended.values())))
         for joiner, caller in unit.joiners:
             joiner.reply(self._state(unit, caller))
+        unit.joiners = []  # or it would keep them, and their results, from being forgotten
+        self._result_bytes += len(unit.result or b"")
+        if self._result_bytes > KEPT_RESULT_BYTES:
+            self._forget_results()
         if unit.is_announced and not self._run.is_closing:
             self._run.news.tell(Event("UNIT_ENDED", {"unit": unit.name, "entry": unit.id, "report": report}))
         self._check_all_ended()
+
+    def _forget(self, unit: Unit) -> None:
+        del self._ended[unit.holder.node is not None][unit.id]
+        self._result_bytes, unit.result = self._result_bytes - len(unit.result or b""), None
+
+    def _forget_results(self) -> None:
+        """The largest go first, and of those the oldest; but one that somebody may still wait for goes last."""
+        kept = [unit for ended in self._ended.values() for unit in ended.values() if unit.result]
+        kept.sort(key=lambda unit: (not (unit.is_collected or unit.holder.node), -len(unit.result or b"")))
+        for unit in kept:
+            if self._result_bytes > KEPT_RESULT_BYTES:
+                self._forget(unit)
 
     def cancel(self, unit: Unit, timeout: float = CANCEL_SECONDS, ends_as: str = "cancelled") -> None:
         if unit.is_ending:
@@ -248,7 +269,8 @@ class Units:
     def _find(self, number: int) -> Unit:
         unit = self.running.get(number) or self._ended[False].get(number) or self._ended[True].get(number)
         if not unit:
-            raise UsageError(f"there is no unit {number}: a run remembers only the last {KEPT_UNITS:,} that ended")
+            kept = f"the last {KEPT_UNITS:,} that ended, and {KEPT_RESULT_BYTES >> 20} MB of their results"
+            raise UsageError(f"there is no unit {number}: a run remembers only {kept}")
         return unit
 
     def _state(self, unit: Unit, caller: Unit) -> tuple[dict[str, Any], Value | None]:
@@ -271,6 +293,7 @@ class Units:
             "report": report,
         }
         result = unit.result if report and caller is not self._run.operator else None
+        unit.is_collected |= result is not None
         return state, result.for_reader(unit.is_confined, caller.is_confined) if result else None
 
     def inspect(self, call: Call, caller: Unit, request: messages.Inspect) -> None:
@@ -316,6 +339,9 @@ class Units:
             raise UsageError(f"{unit.name!r} is at its limit of {MAX_UNREAD_MESSAGES:,} unread messages")
         if not (message := request.message.for_reader(caller.is_confined, unit.is_confined)):
             raise UsageError(f"{unit.name!r} is not confined, so it can be sent only plain data")
+        if len(message) + sum(other.unread_bytes for other in self.running.values()) > MAX_UNREAD_BYTES:
+            raise UsageError(f"the run is at its limit of {MAX_UNREAD_BYTES >> 20} MB of unread messages")
+        unit.unread_bytes += len(message)
         unit.inbox.append(message)
         self._deliver(unit)
         call.reply()
@@ -331,6 +357,7 @@ class Units:
     def _deliver(unit: Unit) -> None:
         while unit.receivers and (unit.inbox or not unit.receivers[0].is_open):
             if (receiver := unit.receivers.popleft()).is_open:
+                unit.unread_bytes -= len(unit.inbox[0])
                 receiver.reply(unit.inbox.popleft())
 
     def await_all(self, call: Call, _operator: Unit, _request: messages.AwaitUnits) -> None:
