@@ -58,7 +58,8 @@ def run_file(
             with as_service(run):
                 error = (_run_watched if is_watched else _run_to_the_end)(run, program, file.name)
                 timing = run.timing() if shows_timing else None
-                run.learner.end_episode()
+                if not error:  # after one, units may be moving the robot still, and trials take a while
+                    run.learner.end_episode()
                 while stay and not error:
                     time.sleep(0.2)
                     run.operator.request(messages.GetTime())

@@ -17,6 +17,7 @@ State = Literal["current", "waiting", "failed", "replaced"]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
 CODE_KINDS = ("skill", "reactive")
+BY_HAND = "written by hand"  # the origin of a file that no proposal brought
 MAX_TEXT_BYTES = 200_000
 MAX_FILES, MAX_FILES_BYTES = 100, 16 << 20
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")

@@ -3,11 +3,14 @@
 from collections.abc import Iterable
 from typing import get_args
 
-from reflexarc.control.library.entries import Content, Entry, Method, Record, Test, Version, now, version_id
+from reflexarc.control.library.entries import BY_HAND, Content, Entry, Method, Record, Test, Version, now, version_id
 from reflexarc.control.library.settings import Evidence
+from reflexarc.drivers.errors import UsageError
 
 LADDER: tuple[Evidence, ...] = get_args(Evidence)
 DEMOTION_USES, DEMOTION_RATE = 3, 0.25
+MAX_VERSIONS = 200
+_KEPT_REPLACED = {"note": 10, "memory": 0}  # all code is kept, as other code may call it
 _KEPT_TESTS, _KEPT_FAILURES, _REASON_CHARS = 20, 5, 500
 
 
@@ -19,6 +22,8 @@ def propose(entry: Entry, content: Content, needs: dict[str, str], origin: str, 
         return version
     if version:
         entry.versions.remove(version)
+    elif len(entry.versions) >= MAX_VERSIONS:
+        raise UsageError(f"{entry.name} has {MAX_VERSIONS} versions: delete some from candidates/ or replaced/")
     else:
         version = Version(entry.kind, entry.name, new_id, content, Record("waiting", "proposed", origin, needs=needs))
     entry.versions.append(version)
@@ -32,13 +37,14 @@ def propose(entry: Entry, content: Content, needs: dict[str, str], origin: str, 
 
 def _make_current(entry: Entry, version: Version) -> None:
     earlier = entry.versions[: entry.versions.index(version)]
-    for other in list(entry.versions):
+    for other in entry.versions:
         is_passed_over = other in earlier and other.record.state == "waiting" and not other.record.awaits_validation
         if other is not version and (other.record.state == "current" or is_passed_over):
             other.record.state = "replaced"
-            if entry.kind == "memory":  # where a thing was before is of no use, and there would be no end of them
-                entry.versions.remove(other)
     version.record.state, version.record.awaits_validation = "current", False
+    replaced = [one for one in entry.versions if one.record.state == "replaced" and one.record.origin != BY_HAND]
+    for old in replaced[::-1][_KEPT_REPLACED.get(entry.kind, MAX_VERSIONS) :]:
+        entry.versions.remove(old)
 
 
 def _note(entry: Entry, version: Version, test: Test) -> None:

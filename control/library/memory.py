@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 SAME_PLACE = 0.5
 MAX_ITEMS, MAX_TEXT_CHARS, MAX_LABEL_CHARS, MAX_RECALLED = 50_000, 4_000, 200, 1_000
 _MOST_WORDS = 32
-_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # Chinese and Japanese: each character is taken as a word
+_UNSPACED = "[\u3040-\u30ff\u3400-\u9fff]"  # Chinese and Japanese: each character is taken as a word
 _DISTANCE = "((x - :x) * (x - :x) + (y - :y) * (y - :y) + (z - :z) * (z - :z))"
 _TABLES = """
 CREATE TABLE items (id INTEGER PRIMARY KEY, kind TEXT, is_own INTEGER, is_seen INTEGER, x REAL, y REAL, z REAL);
@@ -40,7 +40,7 @@ class Item(msgspec.Struct):
 
 
 def _spaced(text: str) -> str:
-    return text if text.isascii() else _UNSPACED.sub(r" \g<0> ", text)
+    return text if text.isascii() else re.sub(_UNSPACED, r" \g<0> ", text)
 
 
 def _point(where: Where) -> dict[str, float | None]:

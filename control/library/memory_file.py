@@ -1,6 +1,7 @@
 """`memory/NAME.md`: a memory's kind and place between two `---` lines, then its text."""
 
 import math
+import re
 from typing import NamedTuple
 
 import msgspec
@@ -10,7 +11,7 @@ from reflexarc.drivers.errors import UsageError
 Where = list[float] | str | None
 
 MAX_COORDINATE = 1e12
-_RULE = "---\n"
+_RULE = r"(?m)^---[ \t]*$"
 _decode_where = msgspec.json.Decoder(Where).decode
 
 
@@ -27,13 +28,13 @@ def check_position(position: list[float], what: str) -> None:
 
 def write_memory(memory: Remembered) -> str:
     kind, where = (msgspec.json.encode(value).decode() for value in (memory.kind, memory.where))
-    return f"{_RULE}kind: {kind}\nwhere: {where}\n{_RULE}{memory.text}"
+    return f"---\nkind: {kind}\nwhere: {where}\n---\n{memory.text}"
 
 
 def read_memory(file: str) -> Remembered:
-    if not file.startswith(_RULE):
-        return Remembered("memory", file.strip())
-    head, _, text = file.removeprefix(_RULE).partition("\n" + _RULE)
+    if not re.match(_RULE, file := file.strip()):
+        return Remembered("memory", file)
+    _, head, text, *_ = *re.split(_RULE, file, maxsplit=2), ""
     fields: dict[str, Where] = {}
     for line in filter(str.strip, head.split("\n")):
         key, _, value = (part.strip() for part in line.partition(":"))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from reflexarc.control.library import files, journal, source
 from reflexarc.control.library.entries import (
+    BY_HAND,
     CODE_KINDS,
     NAME,
     Content,
@@ -27,7 +28,6 @@ from reflexarc.control.library.memory_file import read_memory
 from reflexarc.drivers.errors import UsageError
 
 MAX_ENTRIES = 50_000
-BY_HAND = "written by hand"
 
 Spot = tuple[str, Kind]  # a place, and the kind of entry whose file is there
 

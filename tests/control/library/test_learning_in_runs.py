@@ -101,12 +101,38 @@ class Trolley(Driver):
         pass
 
 
-def test_on_a_physical_robot_an_own_test_admits_nothing_and_a_fixtures_word_holds(stored, monkeypatch):
+REAL_CART = """
+from reflexarc import Driver, Profile, Signal
+
+class Cart(Driver):
+    profile = Profile(max_hz=20, watchdog_ms=5000, state={"x": Signal()})
+
+    def read(self):
+        return {"x": 0.0}
+"""
+ON_A_REAL_CART = """
+from reflexarc.testing import fixture
+
+skips = fixture("skip", robot="cart.py:Cart")(lambda skip: skip())
+"""
+
+
+def use_fixtures(source):
+    host_settings_path().parent.mkdir(parents=True)
+    host_settings_path().write_text('[learning]\nfixtures = ["mine.py"]')
+    host_settings_path().with_name("mine.py").write_text(source)
+
+
+def test_on_a_physical_robot_an_own_test_admits_nothing_and_a_fixtures_word_holds(stored, monkeypatch, capsys):
     monkeypatch.setenv(VARIABLE, "own_test")
+    use_fixtures(ON_A_REAL_CART)
+    host_settings_path().with_name("cart.py").write_text(REAL_CART)
     settings = {"path": stored, "learn": "on", "load": "proposed", "knowledge": "learned", "trigger": "active"}
     with reflexarc.start(Trolley, library=settings) as run:
         assert "nothing on this computer" in library.propose("skill", "hop", "def hop(): pass", "hop()")["status"]
+        library.propose("skill", "skip", "def skip(): pass", "skip()")
         assert list(run.learner.between_programs()) == list(library.skills) == ["nudge"]
+        assert "is a physical robot, and learned code is tried on none" in capsys.readouterr().err
         assert [node["name"] for node in reflexarc.reflexes()] == ["no_floor"]
 
         for number in range(40):
@@ -117,7 +143,7 @@ def test_on_a_physical_robot_an_own_test_admits_nothing_and_a_fixtures_word_hold
         assert "goal of this run is to learn" in section
         assert (len(section) < 10_000, "\nIgnore" in section) == (True, False)
         assert "library.propose" in run.learner.reflection_prompt()
-    assert labels(stored)["hop"] == "proposed"
+    assert labels(stored)["hop"] == labels(stored)["skip"] == "proposed"
 
 
 FIXTURES = """
@@ -132,6 +158,10 @@ def moves(nudge):
 @fixture("spin", robot="sim:stepped-rover", max_seconds=0.3)
 def ends(spin):
     spin()
+
+@fixture("ledge_guard", robot="sim:stepped-rover", kind="reactive")
+def would_fail_a_replay():
+    return False
 """
 PRETENDER = """
 import reflexarc
@@ -144,10 +174,9 @@ def nudge():
 
 
 def test_by_default_only_a_fixture_admits_and_it_goes_by_the_robots_state(stored):
-    host_settings_path().parent.mkdir(parents=True)
-    host_settings_path().write_text('[learning]\nfixtures = ["mine.py"]')
-    host_settings_path().with_name("mine.py").write_text(FIXTURES)
-    with reflexarc.start(ROVER, library=stored, learn=True) as run:
+    use_fixtures(FIXTURES)
+    with reflexarc.start(ROVER, library={"path": stored, "load": "provisional", "replay": False}, learn=True) as run:
+        assert [item["name"] for item in recall("cat mud guard")] == ["ledge_guard"]
         before = run.learner.between_programs()
         library.propose("skill", "hop", "def hop(): pass", "hop()")
         library.propose("skill", "nudge", PRETENDER, "nudge()")

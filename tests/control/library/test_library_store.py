@@ -83,6 +83,16 @@ def test_a_failed_version_leaves_the_current_one_and_a_passed_one_keeps_the_old_
     assert (store.folder / "replaced/hop" / first.id / "skills/hop.files/old").read_bytes() == b"1"
 
 
+def test_replaced_notes_and_memories_are_pruned_but_never_a_persons(store):
+    for kind, folder, kept in (("note", "notes", 10), ("memory", "memory", 0)):
+        (store.folder / folder).mkdir()
+        (store.folder / folder / f"{kind}.md").write_text("mine")
+        for number in range(12):
+            propose(store, kind, kind, str(number))
+        texts = [version.content.text.strip() for version in store.read().entries[kind].versions]
+        assert texts == ["mine", *map(str, range(11 - kept, 12))]
+
+
 def test_with_validated_evidence_notes_and_code_wait_for_the_evaluation(store):
     versions = [propose(store, "note", "tip", "go slowly", awaits=True), trial(store, propose(store, awaits=True))]
     for version in versions:
@@ -209,7 +219,7 @@ def test_each_damaged_file_is_named_and_the_rest_loads(store, tmp_path):
     (store.folder / "skills/broken.py").write_text("def broken(:")
     (store.folder / "memory").mkdir()
     (store.folder / "memory/far.md").write_text("---\nwhere: [1, two]\n---\n")
-    (store.folder / "memory/near.md").write_text("---\nKind: door\nwhere: the hall\n---\nit sticks")
+    (store.folder / "memory/near.md").write_text("--- \nKind: door \nwhere: the hall\n--- \nit sticks")
     snapshot = store.read()
     assert set(snapshot.entries) == {"hop", "good", "mine", "near"}
     assert read_memory(snapshot.entries["near"].current.content.text) == ("door", "it sticks", "the hall")
