@@ -129,10 +129,15 @@ class RoutinePriority(Message):
     priority: int | None
 
 
-_decode_message = msgspec.msgpack.Decoder(
-    Pause | Resume | RunRoutine | DropRoutine | DefineSense | DropSense | Invoke | Answer | Event | RoutinePriority,
-    ext_hook=decode_array,
-).decode
+class LateSenses(Message):
+    """The cells whose values in the states are too old to go by, until the next of these."""
+
+    cells: list[int]
+
+
+_ToDevice = Pause | Resume | RunRoutine | DropRoutine | DefineSense | DropSense | Invoke
+_FromDevice = Answer | Event | RoutinePriority | LateSenses
+_decode_message = msgspec.msgpack.Decoder(_ToDevice | _FromDevice, ext_hook=decode_array).decode
 
 
 def frame(kind: Kind, connection: int, number: int = 0, body: bytes = b"") -> bytes:

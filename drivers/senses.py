@@ -27,6 +27,8 @@ from reflexarc.drivers.kernel import end_with_parent, name_process, start_module
 from reflexarc.drivers.slots import MAX_SENSES, SENSE_SLOTS, pack_sense, read_sense
 
 LIMIT_SECONDS = 0.1
+LATE_SECONDS = 0.15
+_STUCK_SECONDS, _LOADING_SECONDS = 3.0, 30.0
 _TOO_SLOW = f"it ran for more than {LIMIT_SECONDS * 1000:g} ms"
 _LONGEST_HANDOVER_US = 20_000  # confined code that does not read must not hold the worker up
 _EMPTY_CELL = bytes(8 * SENSE_SLOTS)
@@ -50,6 +52,7 @@ class _SenseProcess:
     def __init__(self, walls: str, cells: dict[int, bytes], poller: select.epoll) -> None:
         self._walls, self._cells, self._poller = walls, cells, poller
         self.defined: dict[int, DefineSense] = {}
+        self.owes_since = math.inf  # when values were first asked for that have not come
         self._start()
 
     def _start(self) -> None:
@@ -70,10 +73,14 @@ class _SenseProcess:
         self._poller.register(self._pipe, select.EPOLLIN)
         self.unsent: list[DefineSense | DropSense] = list(self.defined.values())
         self.busy = True  # until it says that it has started
+        self._is_starting, self._give_up_at = True, time.monotonic() + _LOADING_SECONDS
 
     def begin(self, state: State) -> None:
+        now = time.monotonic()
+        self.owes_since = min(self.owes_since, now)
         if not self.busy and (self.defined or self.unsent):
             self.busy, unsent, self.unsent = True, self.unsent, []
+            self._is_starting, self._give_up_at = False, now + (_LOADING_SECONDS if unsent else _STUCK_SECONDS)
             try:
                 self._pipe.send((unsent, dict(state)))
             except OSError:
@@ -81,6 +88,8 @@ class _SenseProcess:
 
     def collect(self, patience: float | None) -> None:
         if not self._pipe.poll(patience if self.busy else 0):
+            if self.busy and time.monotonic() > self._give_up_at:
+                self._replace()
             return
         self.busy = False
         try:
@@ -91,6 +100,7 @@ class _SenseProcess:
                 if self._walls != "none":
                     read_sense(content)  # whoever reads it later takes its form for granted
                 self._cells[cell] = content
+            self.owes_since = self.owes_since if self._is_starting else math.inf
         except (ArithmeticError, OSError, RecursionError, TypeError, ValueError):
             self._replace()
 
@@ -128,6 +138,12 @@ class Senses:
     @property
     def has_changes(self) -> bool:
         return any(process.unsent for process in self._processes.values())
+
+    @property
+    def late_cells(self) -> list[int]:
+        since = time.monotonic() - LATE_SECONDS
+        late = [process for process in self._processes.values() if process.owes_since < since]
+        return [cell for process in late for cell in process.defined if cell in self.cells]
 
     def change(self, order: DefineSense | DropSense) -> None:
         self.cells.pop(order.cell, None)

@@ -68,6 +68,7 @@ class Worker:
         )
         self._senses: Senses | None = None
         self._sense_tickets: dict[int, int] = {}
+        self._late_senses: list[int] = []
         self._computes_safe = type(driver).safe is not Driver.safe and not profile.step_seconds
         self._watchdog = math.inf if profile.is_stepped_simulation else profile.watchdog_seconds
 
@@ -179,6 +180,9 @@ class Worker:
         self._send_state()
         if self._sense_tickets:
             self._advance_senses()
+        if self._senses and (late := self._senses.late_cells) != self._late_senses:  # after the state that shows it
+            self._late_senses = late
+            self._tell(frames.LateSenses(late))
 
     @property
     def _sense_patience(self) -> float:
@@ -391,7 +395,7 @@ class Worker:
     def _drop_senses(self) -> None:
         if self._senses:
             self._senses.close()
-        self._senses, self._sense_tickets = None, {}
+        self._senses, self._sense_tickets, self._late_senses = None, {}, []
 
 
 def _full_profile(driver: Driver, allow_senses: bool) -> Profile:

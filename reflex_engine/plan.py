@@ -383,6 +383,8 @@ class Plan(Record):
     laps: int
     unanswered: int
     holding_guards: int
+    first_execution: int  # the row that is advanced first
+    is_passed_over: bool  # there was no time to call a function of the execution that was advanced last
     inbox_bytes: int
     outbox_bytes: int
     outbox_sent: int

@@ -41,6 +41,7 @@ class Ending(IntEnum):
     RECEIPT_LOST = 8
     PLAN_EXPIRED = 9
     CUT = 10  # the arbiter knows why
+    UNANSWERED = 11  # the function's serial
 
 
 class Report(Record):

@@ -57,6 +57,8 @@ class Devices:
     def on_down(self, link: DeviceLink) -> None:
         number = self.links.index(link)
         self._run.plan.set("devices", number, connection=0)
+        if number == self._run.layout.sensing_device:
+            self._run.senses.on_device_down()
         for ticket, (asked, call, _) in list(self._asked.items()):
             if asked is link:
                 call.escalate(self.fault_event(number))
@@ -91,6 +93,9 @@ class Devices:
                 self._asked.pop(message.ticket)[2](message)
             case frames.Answer():
                 run.executions.on_routine_end(message)
+                run.senses.on_computed_again(message.ticket)
+            case frames.LateSenses() if self.links.index(link) == run.layout.sensing_device:
+                run.senses.on_late(message.cells)
             case frames.RoutinePriority():
                 run.executions.on_routine_priority(self.links.index(link), message.priority)
 

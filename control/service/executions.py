@@ -14,8 +14,10 @@ from reflexarc.control.service.functions import Function, tier_of
 from reflexarc.control.service.units import Unit
 from reflexarc.drivers import frames
 from reflexarc.drivers.errors import UsageError
+from reflexarc.drivers.profile import Profile
 from reflexarc.drivers.routines import REFUSED
 from reflexarc.drivers.safety import describe_refusal
+from reflexarc.reflex_engine.layout import Layout
 from reflexarc.reflex_engine.parcel import Parcel
 from reflexarc.reflex_engine.plan import MAX_EXECUTIONS, MAX_RESPONSES, Source
 from reflexarc.reflex_engine.plan_writer import Rows
@@ -58,7 +60,7 @@ class Executions:
         self._rows = Rows()
         self.by_serial: dict[int, Execution] = {}
         self._unconfirmed_cuts: set[Execution] = set()
-        self._ring_length = 1 + max(device.profile.delay_cycles for device in run.layout.devices)
+        self._ring_length = 1 + max(_longest_delay(device.profile, run.layout) for device in run.layout.devices)
 
     @property
     def awaits_cycle(self) -> bool:
@@ -229,6 +231,8 @@ class Executions:
     def discard(self, execution: Execution) -> None:
         run = self._run
         del self.by_serial[execution.serial]
+        if execution.unit:
+            run.trace.retire("execution", execution.serial)
         self._unconfirmed_cuts.discard(execution)
         run.plan.fill("executions", execution.row)
         self._rows.give_back(execution.row)
@@ -283,7 +287,10 @@ class Executions:
             case Ending.FUNCTION_FAULT:
                 function = run.functions.by_serial[heard.cause]
                 name = outcomes.COMMAND_REFUSED if function.is_refusal else outcomes.REACTIVE_FAULT
-                return Event(name, {"reason": function.fault, **function.place})
+                return Event(name, {"reason": function.fault or "the senses that it reads are late", **function.place})
+            case Ending.UNANSWERED:
+                reason = "the interpreter did not answer in time for its controller or its until"
+                return Event(outcomes.REACTIVE_FAULT, {"reason": reason})
             case Ending.DEVICE_DOWN:
                 return run.devices.fault_event(heard.cause)
             case Ending.WATCHDOG:
@@ -297,6 +304,12 @@ class Executions:
             if place.offset <= slot < place.offset + place.input.slots:
                 return describe_refusal(name, place.input, slot - place.offset, value)
         return f"the device refused the value {value}"
+
+
+def _longest_delay(profile: Profile, layout: Layout) -> int:
+    """In cycles of the robot's fastest device, which paces an execution that drives both."""
+    faster = profile.period / layout.shortest_period if profile.period else 1
+    return math.ceil(profile.delay_cycles * faster) + 1  # one more, as the cycle has the periods rounded
 
 
 def _tier(execution: Execution, heard: Heard) -> dict[str, Any]:

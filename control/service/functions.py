@@ -117,6 +117,7 @@ class Functions:
             devices=devices,
             output=output,
             has_memory=part.has_memory or part.shares_memory,
+            has_faulted=self._is_blind(function),
         )
         self._run.trace.on_function(part)
         if part.shares_memory:
@@ -158,6 +159,8 @@ class Functions:
         if self.by_serial.pop(function.serial, None):
             run = self._run
             run.trace.step("forget", function.serial)
+            for meaning in ("controller", "log") if function.output else ():
+                run.trace.retire(meaning, function.serial)
             run.plan.fill("functions", function.row)
             self._rows.give_back(function.row)
             for offset in (function.output, function.block, function.memory_at):
@@ -182,8 +185,18 @@ class Functions:
                 is_unread=False,
                 is_asked=False,
                 overruns=0,
-                has_faulted=False,
+                has_faulted=self._is_blind(function),
             )
+
+    def _is_blind(self, function: Function) -> bool:
+        reads = function.part.reads
+        return (reads.senses or reads.everything) and self._run.senses.are_late_for(function.is_confined)
+
+    def follow_senses(self) -> None:
+        """While they are late, the cycle takes those that read them for faulted: a stop node holds."""
+        for function in self.by_serial.values():
+            if (function.part.reads.senses or function.part.reads.everything) and not function.fault:
+                self._write(function, has_faulted=self._is_blind(function))
 
     def when_translated(self, functions: list[Function], callback: Callback) -> None:
         """Call back once each is compiled, or is known not to compile."""

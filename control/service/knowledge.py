@@ -139,6 +139,8 @@ class Senses:
         self._run = run
         self._senses: dict[str, _Sense] = {}
         self._protected: set[str] = set()
+        self._late_cells: set[int] = set()
+        self._unanswered: set[int] = set()  # the tickets of those that a new connection has yet to compute
 
     @property
     def cells(self) -> dict[str, int]:
@@ -191,9 +193,32 @@ class Senses:
         run.engine.tell_interpreters(order)
         run.engine.reactive.post(order)
         run.functions.translate_again(lambda part: part.reads.senses or part.reads.everything)
+        if self._late_cells or self._unanswered:  # it may be the late one that has gone
+            run.functions.follow_senses()
         for function in run.functions.by_serial.values():
             if function.part.reads.senses:  # no state says that a sense has gone, and a guard must not outlive it
                 run.plan.set("functions", function.row, judged_version=0)
+
+    def are_late_for(self, is_confined: bool) -> bool:
+        """A model's senses cannot blind the code that is trusted."""
+        late = [
+            s for s in self._senses.values() if s.cell in self._late_cells or s.definition.ticket in self._unanswered
+        ]
+        return any(is_confined or sense.definition.walls == "none" for sense in late)
+
+    def on_late(self, cells: list[int]) -> None:
+        self._late_cells = set(cells)
+        self._run.functions.follow_senses()
+
+    def on_device_down(self) -> None:
+        if self._senses:
+            self._unanswered = {sense.definition.ticket for sense in self._senses.values()}
+            self.on_late([])
+
+    def on_computed_again(self, ticket: int) -> None:
+        if ticket in self._unanswered:
+            self._unanswered.remove(ticket)
+            self._run.functions.follow_senses()
 
     def definitions(self) -> list[frames.DefineSense]:
         """For a worker that has been replaced."""

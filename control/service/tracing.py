@@ -104,6 +104,9 @@ class Tracing:
     def explain(self, of: str, serial: int, meaning: Any) -> None:
         self._post(notes.Meaning(of, serial, meaning))
 
+    def retire(self, of: str, serial: int) -> None:
+        self._post(notes.Retired(of, serial))
+
     def step(self, verb: str, *arguments: Any) -> None:
         """Something other than a write to the plan that a replay has to do too."""
         if self._run.plan.journal is not None:
@@ -133,6 +136,7 @@ class Tracing:
                 self.record("call_paused", unit=use.holder.name, by=by)
             case effects.Removed(node):
                 self.record("node_dropped", node=node.name)
+                self.retire("node", node.serial)
 
     def on_node(self, node: Node, condition: Part | None) -> None:
         self.step("name", node.serial, node.name)

@@ -45,4 +45,11 @@ class Meaning(Note):
     meaning: Any
 
 
-AnyNote = Begin | Record | Edit | Meaning
+class Retired(Note):
+    """That serial will not be used again, though the tape may have yet to bring it."""
+
+    of: str
+    serial: int
+
+
+AnyNote = Begin | Record | Edit | Meaning | Retired

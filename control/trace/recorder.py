@@ -5,7 +5,7 @@ import select
 import socket
 import sys
 import time
-from collections import OrderedDict, defaultdict
+from collections import defaultdict, deque
 from typing import Any
 
 import msgspec
@@ -22,7 +22,7 @@ from reflexarc.reflex_engine.tape import MARK, SENT, Marks, marks_in
 from reflexarc.reflex_engine.translator.log import LogEntry, read_log
 
 _FLUSH_SECONDS, _FLUSH_BYTES = 0.5, 1 << 20
-_KEPT_MEANINGS = 50_000
+_KEPT_RETIRED = 5_000
 _RECEIPT_FIELDS = ("received", "lost", "refused_owner", "refused_slot", "trips")
 _LONGEST_EDGE_VALUE = 16
 
@@ -75,7 +75,8 @@ class Recorder:
         is_lone = len(layout.devices) == 1
         self._states = [_StateReader(d, "/state" if is_lone else f"/state/{d.name}") for d in layout.devices]
         self._inputs = _places(dict(layout.profile.inputs), "", 0)
-        self._meanings: defaultdict[str, OrderedDict[int, Any]] = defaultdict(OrderedDict)
+        self._meanings: defaultdict[str, dict[int, Any]] = defaultdict(dict)
+        self._retired: deque[notes.Retired] = deque()
         self._latest: dict[str, Any] = {}
         self._tape, self._edits = bytearray(), list[notes.Edit]()
         self._owners: tuple[list[float], dict[str, str]] = ([], {})
@@ -88,10 +89,12 @@ class Recorder:
             case notes.Edit():
                 self._edits.append(note)
             case notes.Meaning():
-                known = self._meanings[note.of]
-                known[note.serial] = note.meaning
-                if len(known) > _KEPT_MEANINGS:
-                    known.popitem(last=False)
+                self._meanings[note.of][note.serial] = note.meaning
+            case notes.Retired():
+                self._retired.append(note)
+                if len(self._retired) > _KEPT_RETIRED:
+                    oldest = self._retired.popleft()
+                    self._meanings[oldest.of].pop(oldest.serial, None)
 
     def take_tape(self, tape: bytearray) -> None:
         """Use up the whole marks at the start of `tape`."""

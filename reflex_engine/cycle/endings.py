@@ -19,7 +19,7 @@ def is_under_way(execution: Execution) -> bool:
 def end(plan: Plan, execution: Execution, ending: int, cause: int, value: float) -> None:
     execution.has_ended, execution.is_active, execution.output = True, False, 0
     plan.has_cut |= ending == Ending.STOPPED
-    if Ending.REFUSED <= ending <= Ending.PLAN_EXPIRED:
+    if ending >= Ending.REFUSED and ending != Ending.CUT:
         note(plan, Marks.ENDED.value, execution.serial, ending)
     ended = report(plan, News.ENDED.value, execution.serial, ending)
     ended.cause, ended.value, ended.seconds = cause, value, execution.elapsed

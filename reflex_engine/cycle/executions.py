@@ -1,29 +1,40 @@
 """Takes each execution one step on: has it arrived, is its time up, and if neither, what does it command?"""
 
+import math
+
 from reflexarc.reflex_engine.cycle.arbiter_link import report
 from reflexarc.reflex_engine.cycle.asking import ask_and_wait
 from reflexarc.reflex_engine.cycle.edges import INSTANT
 from reflexarc.reflex_engine.cycle.endings import end, is_expired, lowest_bit
-from reflexarc.reflex_engine.cycle.functions import consult, is_answer, reads_have_changed
+from reflexarc.reflex_engine.cycle.functions import consult, is_answer, is_native, reads_have_changed
 from reflexarc.reflex_engine.cycle.native import copy_slots, native, slot
 from reflexarc.reflex_engine.cycle.recording import is_left_out
 from reflexarc.reflex_engine.cycle.states import WRAP
 from reflexarc.reflex_engine.layout import DT, TIME, Outcome
-from reflexarc.reflex_engine.plan import Execution, Phase, Plan, Source
+from reflexarc.reflex_engine.plan import Execution, Function, Phase, Plan, Source
 from reflexarc.reflex_engine.reports import Ending, News
 
 _STEPPED_WAITS, _RESPONSES, _OTHERS, _WAITS = range(4)
+_STUCK_NS = 250_000_000
 
 
 @native
 def advance_executions(plan: Plan) -> None:
-    """Responses go first, because those that start by themselves displace the rest at once."""
-    taken = 0
+    """Responses go first, because those that start by themselves displace the rest at once.
+
+    The first for which there is no time goes first in its group in the next cycle, so that none starves.
+    """
+    taken, count = 0, plan.execution_count
+    first, plan.first_execution = plan.first_execution, 0
     for group in (_STEPPED_WAITS, _RESPONSES, _OTHERS, _WAITS):
-        for row in range(1, plan.execution_count):
+        for place in range(first, first + count):
+            row = place % count
             execution = plan.executions[row]
             if execution.source != Source.FREE and not execution.has_ended and _group_of(plan, execution) == group:
+                plan.is_passed_over = False
                 _advance(plan, execution, taken if group == _OTHERS else 0)
+                if plan.is_passed_over and not (plan.first_execution or plan.is_stepped or plan.tape):
+                    plan.first_execution = row
                 if group == _RESPONSES and execution.is_active:
                     taken |= execution.wants
     if taken:
@@ -96,6 +107,8 @@ def _has_the_body(plan: Plan, execution: Execution, taken: int) -> bool:
 def _step(plan: Plan, execution: Execution) -> None:
     if not execution.is_draining:
         arrival = _arrival(plan, execution)
+        if execution.has_ended:
+            return
         if not is_answer(arrival):
             return
         is_out_of_time = execution.elapsed >= execution.max_seconds - INSTANT
@@ -140,7 +153,16 @@ def _arrival(plan: Plan, execution: Execution) -> int:
         return until.result
     outcome = _call(plan, execution, execution.until)
     execution.has_until_answer |= is_answer(outcome)
+    if not is_answer(outcome) and execution.devices and _is_interpreter_stuck(plan, until):
+        end(plan, execution, Ending.UNANSWERED.value, until.serial, 0.0)  # or it would drive past its goal
     return outcome if is_answer(outcome) or plan.is_stepped or not is_known else Outcome.FALSE.value
+
+
+@native
+def _is_interpreter_stuck(plan: Plan, function: Function) -> bool:
+    asked_ns = plan.lanes[function.lane].asked_ns
+    is_late = asked_ns != 0 and plan.clock_ns - asked_ns > max(plan.patience_ns, _STUCK_NS)
+    return is_late and not (is_native(function) or plan.tape)
 
 
 @native
@@ -158,6 +180,7 @@ def _call(plan: Plan, execution: Execution, row: int) -> int:
         plan.heap[DT] = cycle_dt
         if outcome != Outcome.UNANSWERED or not ask_and_wait(plan, Phase.LEAD.value, function.is_asked != 0):
             plan.is_incomplete |= not is_answer(outcome)
+            plan.is_passed_over |= outcome == Outcome.UNANSWERED and not function.is_asked
             return outcome
     function.is_unread = False
     return function.result
@@ -175,13 +198,27 @@ def _decide(plan: Plan, execution: Execution) -> bool:
             copy_slots(slot(plan, execution.decided), slot(plan, output), plan.output_slots)
             execution.has_decision, execution.fresh_ns = True, plan.clock_ns
             return True
-        is_recent = execution.has_decision != 0 and plan.clock_ns - execution.fresh_ns < plan.patience_ns
-        return is_recent and not plan.is_stepped and not plan.functions[execution.controller].has_faulted
+        return _last_decision_stands(plan, execution)
     if execution.source == Source.ROUTINE:
         return _take_proposal(plan, execution)
     if execution.source == Source.STREAM:
         return _play_row(plan, execution)
     return execution.source == Source.FIXED
+
+
+@native
+def _last_decision_stands(plan: Plan, execution: Execution) -> bool:
+    """When it no longer does, the device goes safe. The execution ends, or a late answer would set it off again."""
+    controller = plan.functions[execution.controller]
+    if plan.is_stepped or controller.has_faulted or not execution.has_decision:
+        return False
+    watchdog_ns = plan.devices[lowest_bit(execution.pace)].watchdog_ns if execution.pace else 0
+    if plan.clock_ns - execution.fresh_ns < max(plan.patience_ns, watchdog_ns):
+        return True
+    is_excused = controller.awaits_compiling != 0 and not _is_interpreter_stuck(plan, controller)
+    if execution.devices and not (is_excused or plan.tape):
+        end(plan, execution, Ending.UNANSWERED.value, controller.serial, 0.0)
+    return False
 
 
 @native
@@ -231,7 +268,20 @@ def _note_what_it_drives(plan: Plan, execution: Execution) -> None:
                 if not execution.pace or device.period_ns < plan.devices[lowest_bit(execution.pace)].period_ns:
                     execution.pace = 1 << actuator.device
                 if not execution.decisions:
-                    execution.delay = max(execution.delay, device.delay)
+                    execution.delay = _delay_of(plan, execution)
+
+
+@native
+def _delay_of(plan: Plan, execution: Execution) -> int:
+    """The longest reaction delay of its devices, in the cycles of the one that paces it."""
+    delay, tick_ns = 0, plan.devices[lowest_bit(execution.pace)].period_ns
+    for index in range(plan.device_count):
+        device = plan.devices[index]
+        if execution.devices & 1 << index:
+            # The periods are rounded, which must not add a cycle.
+            ticks = math.ceil(device.delay * device.period_ns / tick_ns - 0.01) if tick_ns else 0
+            delay = max(delay, device.delay, ticks)
+    return delay
 
 
 @native
