@@ -10,7 +10,6 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from subprocess import TimeoutExpired
 
 import numpy as np
 
@@ -109,13 +108,8 @@ class Probe:
         self._wait(lambda: self.link.is_connected)
 
     def close(self) -> None:
-        process = self.link.process
         self.link.close()
-        if process:
-            with contextlib.suppress(TimeoutExpired):
-                process.wait(LEAVING_SECONDS)
-            process.kill()
-            process.wait()
+        self.link.await_closed()
 
     # States.
 

@@ -25,4 +25,4 @@ def await_last_worker(process: Popen[bytes], device: str) -> None:
     except TimeoutExpired:
         process.kill()
     if process.wait():
-        print(f"reflexarc: {device} could not be made safe, and may still be moving", file=sys.stderr)
+        print(f"reflexarc: the last worker of {device} failed, so the device may still be moving", file=sys.stderr)

@@ -5,6 +5,7 @@ import gc
 import importlib
 import os
 import select
+import shutil
 import signal
 import socket
 import sys
@@ -15,7 +16,7 @@ import msgspec
 
 from reflexarc.drivers.confinement import Walls, obstacles
 from reflexarc.drivers.errors import UsageError
-from reflexarc.drivers.kernel import end_with_parent, name_process
+from reflexarc.drivers.kernel import end_with_parent, name_process, wake_with_parent
 
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 _ROLES = {"unit": "reflexarc.units.unit_process", "interpreter": "reflexarc.reflex_engine.interpreter"}
@@ -84,8 +85,9 @@ def _kill_group(pid: int) -> None:
 
 def main() -> None:
     name_process("forker")
+    wake_with_parent()
     arbiter = socket.socket(fileno=int(sys.argv[1]))
-    sys.path += [folder for folder in sys.argv[2:] if folder not in sys.path]
+    sys.path += [folder for folder in sys.argv[3:] if folder not in sys.path]
     _import_all()
     child_ended, bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -112,6 +114,7 @@ def main() -> None:
     for pid in tickets:
         _kill_group(pid)
         os.waitpid(pid, 0)
+    shutil.rmtree(sys.argv[2], ignore_errors=True)  # the run's folder: the arbiter and the script may both be dead
     os._exit(0)
 
 

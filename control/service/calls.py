@@ -1,7 +1,10 @@
 """The socket on which requests come, and a request that is waiting for its reply."""
 
 import contextlib
+import fcntl
 import socket
+import sys
+import termios
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
@@ -46,6 +49,14 @@ class Line:
         except ConnectionError:  # reading finds that it has closed
             self.outgoing.clear()
 
+    @property
+    def backlog(self) -> int:
+        """A measure of what the caller has not read yet, which changes when it reads."""
+        if self.fileno() < 0:
+            return 0
+        queued = int.from_bytes(fcntl.ioctl(self.link, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+        return queued + sum(map(len, self.outgoing))
+
     def close(self) -> None:
         self.link.close()
 
@@ -54,7 +65,7 @@ class Call:
     """A handler that does not reply before it returns has to see to that later."""
 
     def __init__(self, desk: "Desk", line: Line, ticket: int, key: int) -> None:
-        self._desk, self._line = desk, line
+        self._desk, self.line = desk, line
         self.ticket, self.key = ticket, key
         self.is_open = True
         self.on_abandon: Callback | None = None
@@ -89,7 +100,7 @@ class Call:
     def _send(self, reply: messages.Reply) -> None:
         if not self._close():
             return
-        queued = (self._line, encode_plain(reply))
+        queued = (self.line, encode_plain(reply))
         if self._waiting_unit is None:
             self._desk.replies.append(queued)
         else:

@@ -8,6 +8,7 @@ import socket
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from subprocess import DEVNULL, TimeoutExpired
 from typing import Any, Literal
 
@@ -18,6 +19,9 @@ from reflexarc.drivers.confinement import Walls, clean_environment
 from reflexarc.drivers.kernel import start_module
 from reflexarc.drivers.ports.local import frame_sockets
 from reflexarc.units.fork_server import Child, Fork
+
+# Seconds are counted and not timed, so that a stall of the arbiter itself is not held against the server.
+_ANSWERING_SECONDS, _STARTING_SECONDS = 3, 60
 
 
 @dataclass(eq=False)
@@ -36,20 +40,30 @@ class Forked:
 class Forks:
     """With `walls`, its children confine themselves, and it never sees the user's environment or terminal."""
 
-    def __init__(self, reactor: Reactor, path: list[str], walls: Walls | None = None) -> None:
-        self._reactor, self._path, self.walls = reactor, path, walls
+    def __init__(self, reactor: Reactor, folder: Path, path: list[str], walls: Walls | None = None) -> None:
+        self._reactor, self._folder, self._path, self.walls = reactor, folder, path, walls
         self._tickets = itertools.count()
         self._children: dict[int, Forked] = {}
         self._unsent: deque[tuple[bytes, list[int]]] = deque()
         self._start()
+        self._check_answers()
+
+    def _check_answers(self) -> None:
+        """A server that is stuck starts no node's program, and tells of no unit's end."""
+        if any(not child.pid for child in self._children.values()):
+            self._patience -= 1
+        if self._patience < 0:
+            self.process.kill()
+        self._reactor.timers.after(1.0, self._check_answers)
 
     def _start(self) -> None:
+        self._patience = _STARTING_SECONDS
         self._socket, theirs = frame_sockets()
         options: dict[str, Any] = {"stdin": DEVNULL, "fds": [theirs.fileno()]}
         if self.walls:
             options |= {"stdout": DEVNULL, "stderr": DEVNULL, "env": clean_environment(self.walls.scratch)}
         with theirs:
-            self.process = start_module("units.fork_server", theirs.fileno(), *self._path, **options)
+            self.process = start_module("units.fork_server", theirs.fileno(), self._folder, *self._path, **options)
         self._socket.setblocking(False)
         self._reactor.watch(self._socket.fileno(), self.hear)
 
@@ -84,6 +98,7 @@ class Forks:
             data = b""
         if not data:
             return self._replace()
+        self._patience = _ANSWERING_SECONDS
         news = msgspec.msgpack.decode(data, type=Child)
         child = self._children[news.ticket]
         if news.exit_code is None:
@@ -105,6 +120,7 @@ class Forks:
             child.on_exit(-signal.SIGKILL)
 
     def close(self) -> None:
+        """The server removes the run's folder as it leaves."""
         self._reactor.forget(self._socket.fileno())
         self._socket.close()
         while self._unsent:

@@ -9,11 +9,10 @@ import socket
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from subprocess import TimeoutExpired
 
 from reflexarc.control.arbiter.effects import Event
 from reflexarc.control.launch import Launch, Opened, Replay
-from reflexarc.control.service.device_link import LEAVING_SECONDS, DeviceLink
+from reflexarc.control.service.device_link import DeviceLink
 from reflexarc.control.service.engine import Engine
 from reflexarc.control.service.forks import Forks
 from reflexarc.control.service.player import AbsentDevice
@@ -24,7 +23,7 @@ from reflexarc.drivers import frames
 from reflexarc.drivers.attachment import Attachment
 from reflexarc.drivers.device_process import Assignment
 from reflexarc.drivers.errors import DeviceError, UsageError
-from reflexarc.drivers.kernel import name_process
+from reflexarc.drivers.kernel import name_process, wake_with_parent
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.layout import Device, Layout
 from reflexarc.reflex_engine.message_socket import MessageSocket
@@ -80,7 +79,7 @@ class Life:
             for device in (launch.replay.layout if launch.replay else ())
         ]
         sockets = [link.cycle_end.fileno() for link in self._links]
-        forks = Forks(self._reactor, launch.path)
+        forks = Forks(self._reactor, Path(launch.folder), launch.path)
         recorder = RecorderProcess(Path(launch.folder)) if launch.trace else None
         engine = Engine(self._reactor, sockets, recorder, self._opening)  # type: ignore[arg-type]
         self._parts = Parts(self._reactor, forks, engine, recorder)
@@ -191,16 +190,12 @@ class Life:
     def close(self) -> None:
         for link in self._links:
             link.close()
+        for link in self._links:
+            link.await_closed()
         self._parts.engine.close()
-        self._parts.forks.close()
         if self._parts.recorder:
             self._parts.recorder.close()
-        for process in [link.process for link in self._links if link.process]:
-            try:
-                process.wait(LEAVING_SECONDS)
-            except TimeoutExpired:
-                process.kill()
-                process.wait()
+        self._parts.forks.close()
         if self._service:
             self._service.quarantine.close()
             self._service.desk.close()
@@ -208,6 +203,7 @@ class Life:
 
 def main() -> None:
     name_process("arbiter")
+    wake_with_parent()
     host = MessageSocket(socket.socket(fileno=int(sys.argv[1])), Launch)
     launch: Launch = host.await_one()
     with contextlib.suppress(PermissionError):  # children do not inherit this

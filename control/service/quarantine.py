@@ -26,7 +26,7 @@ class Quarantine:
             run, scratch = self._run, scratch_folder(self._run.folder)
             scratch.mkdir(exist_ok=True)
             readable = (*self._readable, *map(str, ring_paths(run.folder)))
-            self.forks = Forks(run.reactor, [], Walls(self.are_walls_required, str(scratch), readable))
+            self.forks = Forks(run.reactor, run.folder, [], Walls(self.are_walls_required, str(scratch), readable))
             run.start_interpreters(self.forks, is_confined=True)
         return self.forks
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from reflexarc.control.printing import printable
-from reflexarc.control.service.calls import Call
+from reflexarc.control.service.calls import Call, Line
 from reflexarc.control.service.forks import Forks
 from reflexarc.drivers.kernel import describe_exit
 from reflexarc.units.connection import new_key
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from reflexarc.control.service.service import Service
 
 SPARES = 2
+_CHECK_SECONDS, _STARTING_CHECKS = 0.5, 4
 _REFILL_SECONDS = 0.01  # forking takes a core for a while, which the unit that has just started needs more
 
 
@@ -41,6 +42,19 @@ class UnitProcess:
     def assign(self, assignment: Assignment) -> None:
         assert self.waiting
         self.waiting.reply(assignment)
+        self._check_started(self.waiting.line, 0, _STARTING_CHECKS)
+
+    def _check_started(self, line: Line, backlog: int, checks: int) -> None:
+        """One that is stuck would keep a node waiting for ever for a program that has not begun."""
+
+        def check() -> None:
+            unread = line.backlog
+            if unread and not checks:
+                self.kill()
+            elif unread:
+                self._check_started(line, unread, checks - 1 if unread == backlog else _STARTING_CHECKS)
+
+        self._run.reactor.timers.after(_CHECK_SECONDS, check)
 
     def read_output(self) -> None:
         if self._pipe < 0:

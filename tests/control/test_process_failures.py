@@ -1,5 +1,6 @@
 """Whichever process fails, another makes the robot safe."""
 
+import functools
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 from waiting import escalates, eventually, named, processes
 
 import reflexarc
-from reflexarc import act, facts, hold, reflexes, run_controller, set_reflex, sleep, spawn
+from reflexarc import act, facts, hold, prepare, reflexes, run_controller, sense, set_reflex, sleep, spawn
 
 
 @pytest.fixture
@@ -99,6 +100,58 @@ def test_units_can_be_started_again_after_the_fork_server_has_died(cart, run):
     processes("forker")[0].kill()
     eventually(lambda: driving.status == "failed" and not cart.is_moving)
     assert spawn(lambda: run_controller(lambda view: {"speed": sorted([0.1])[0]}, max_seconds=0.05)).wait()["steps"]
+
+
+def test_an_interpreter_that_hangs_ends_the_controllers_and_untils_that_need_it_for_good(cart):
+    with reflexarc.start(cart.driver, folder=cart.folder, watchdog_ms=500, quiet=True):
+        interpreter = processes("interpreter")[0]
+        prepare(compiled := lambda view: {"speed": 0.5})
+        for controller, until in [
+            (lambda view: {"speed": sorted([0.5])[0]}, None),
+            (compiled, lambda view: sorted([view["n"]])[0] < 0),
+        ]:
+            driving = spawn(functools.partial(run_controller, controller, until))
+            eventually(lambda: cart.is_moving)
+            interpreter.suspend()
+            eventually(lambda: not cart.is_moving)
+            interpreter.resume()
+            with escalates("ENTRY_FAILED"):
+                driving.wait(60)
+            assert "did not answer in time" in driving.error
+            assert not cart.is_moving
+
+
+def test_a_guard_that_reads_a_sense_holds_while_that_is_late_and_is_sound_again_afterwards(cart):
+    with reflexarc.start(cart.driver, folder=cart.folder, senses=True, quiet=True) as run:
+        sense("alarm", "state['alarm']")
+        set_reflex("guard", lambda view: view["sensed"]["alarm"], "stop")
+        set_off(cart)
+        (senses,) = processes("senses")
+        senses.suspend()
+        with escalates("STOPPED"):
+            sleep(60)
+        senses.resume()
+        eventually(lambda: not reflexes()[0]["holds"])
+        processes("worker")[0].kill()
+        eventually(lambda: named(run.events, "DEVICE_BACK") and not reflexes()[0]["holds"])
+        assert not named(run.events, "REACTIVE_FAULT")
+
+
+def test_units_can_be_started_again_after_their_spares_or_the_fork_server_have_hung(run):
+    spares = eventually(lambda: len(found := processes("unit")) == 2 and found)
+    for process in (*processes("forker"), *spares):
+        process.suspend()
+    units = [spawn(lambda: 1) for _ in spares]
+    eventually(lambda: all(unit.status == "failed" for unit in units))
+    assert spawn(lambda: 1).wait(60) == 1
+
+
+@pytest.mark.parametrize("how", ["kill", "suspend"])
+def test_a_run_that_ends_on_its_workers_failure_still_leaves_the_device_safe(how, cart):
+    with reflexarc.start(cart.driver, folder=cart.folder, physical=True, watchdog_ms=500, quiet=True):
+        set_off(cart)
+        getattr(processes("worker")[0], how)()
+    assert not cart.is_moving
 
 
 @pytest.mark.parametrize("victim", ["script", "arbiter"])
