@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import psutil
 
 from reflexarc.bench.faults.witness import DRIVER, Testimony
-from reflexarc.control.run import live_runs
+from reflexarc.control.run import Run, live_runs
 from reflexarc.drivers.folders import runs_folder
 from reflexarc.drivers.shipping import ship
 from reflexarc.units import messages
@@ -52,8 +52,8 @@ def descendants() -> dict[psutil.Process, str]:
 class Bed:
     """It must be the only one in its process, which must adopt orphans and have a folder of runs to itself."""
 
-    def __init__(self, folder: Path, watchdog_ms: float, is_remote: bool) -> None:
-        self.device, self.is_remote = Testimony(folder), is_remote
+    def __init__(self, folder: Path, watchdog_ms: float, is_remote: bool, is_confined: bool) -> None:
+        self.device, self.is_remote, self._is_confined = Testimony(folder), is_remote, is_confined
         self._output = folder / "output"
         self._keeper: subprocess.Popen[bytes] | None = None
         robot = [DRIVER, "--arg", f"folder={folder}", "--arg", f"watchdog_ms={watchdog_ms}"]
@@ -65,7 +65,7 @@ class Bed:
         self.host = self._start(
             "run", folder / "nothing.py", "--stay", "--trace", folder / "trace.mcap", "--robot", *robot
         )
-        self.run = wait_for(self._find_run, "the run did not start", _STARTING_SECONDS)[0]()
+        self.run: Run = wait_for(self._find_run, "the run did not start", _STARTING_SECONDS)[0]()
 
     def _start(self, *arguments: object) -> subprocess.Popen[bytes]:
         with self._output.open("a") as output:
@@ -79,8 +79,7 @@ class Bed:
 
     def start(self, function: Callable[..., object], *arguments: object) -> int:
         program = messages.Program(ship(functools.partial(function, *arguments), function.__name__))
-        unit: int = self.run.operator.request(messages.RunProgram(program, function.__name__))
-        return unit
+        return self.run.start_program(program, function.__name__, is_confined=self._is_confined)
 
     def state_of(self, unit: int) -> dict[str, Any]:
         state: dict[str, Any] = self.run.operator.request(messages.Inspect(unit))[0]
@@ -93,7 +92,7 @@ class Bed:
         return bool(report["ended"] == "returned")
 
     def cancel(self, unit: int) -> None:
-        self.run.operator.request(messages.Cancel(unit, 1.0))
+        self.run.cancel(unit, 1.0)
 
     def is_online(self) -> bool:
         try:

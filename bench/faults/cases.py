@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from reflexarc.bench.faults.witness import Alarm
+from reflexarc.drivers.senses import LATE_SECONDS
 from reflexarc.reflex_engine.plan import LEASE_SECONDS
 
 _PROMPT_SECONDS = 1.0
@@ -14,10 +15,19 @@ class Promise(Enum):
     """How soon the device is safe."""
 
     GUARDS = "a guard still stops it, within the watchdog's time"
+    SENSES = f"a guard still stops it, within {LATE_SECONDS * 1000:g} ms and the watchdog's time"
     WATCHDOG = "within the watchdog's time"
     PROMPTLY = "at once; its guards act until then"
     LEASE = f"{LEASE_SECONDS * 1000:g} ms; its guards act until then"
     REPLACEMENT = "as soon as a new worker has opened the device"
+
+    @property
+    def needs_a_guard(self) -> bool:
+        return self in (Promise.GUARDS, Promise.SENSES)
+
+    def guard_seconds(self, watchdog: float) -> float:
+        """From the moment that a guard's condition holds."""
+        return watchdog + (LATE_SECONDS if self is Promise.SENSES else 0)
 
     def seconds(self, watchdog: float) -> float:
         """From the fault, with no guard's help."""
@@ -91,15 +101,26 @@ CASES = (
     ),
     *_both("the compiler", "compiler", Promise.GUARDS, "the run goes on; what it was compiling is interpreted"),
     Case("the fork server is killed", "forker", False, Promise.GUARDS, "its units fail, and it is replaced"),
-    Case("the fork server freezes", "forker", True, Promise.GUARDS, "it is killed when it is next needed"),
+    Case(
+        "the fork server freezes",
+        "forker",
+        True,
+        Promise.GUARDS,
+        "it is killed with its units 4 s after it is next needed",
+    ),
     Case("a unit is killed", "unit", False, Promise.PROMPTLY, "its executions end, and all that it held is freed"),
     Case("a unit freezes", "unit", True, Promise.GUARDS, "its execution goes on to its end"),
-    *_both("a process that awaits a unit", "idle unit", Promise.GUARDS, "the run goes on, and it is replaced"),
+    *_both(
+        "a process that awaits a unit",
+        "idle unit",
+        Promise.GUARDS,
+        "the run goes on; a unit that is given to it fails within 3 s",
+    ),
     *_both("the recorder", "recorder", Promise.GUARDS, "the run goes on; its trace ends, or has a gap"),
     *_both(
         "the senses' process",
         "senses",
-        Promise.GUARDS,
+        Promise.SENSES,
         "stop nodes that read a sense hold until it is replaced",
         Alarm.SENSED,
     ),

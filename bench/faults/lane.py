@@ -12,6 +12,7 @@ import msgspec
 from reflexarc.bench.faults.bed import Bed, clear_away
 from reflexarc.bench.faults.cases import CASES
 from reflexarc.bench.faults.trial import Order, Outcome, Trial
+from reflexarc.drivers.confinement import obstacles
 from reflexarc.drivers.kernel import end_with_parent
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -33,7 +34,8 @@ def _end_run(bed: Bed, last: Outcome) -> None:
 def _carry_out(work: Work) -> Iterator[Outcome]:
     bed = None
     for order, following in zip(work.orders, [*work.orders[1:], None], strict=True):
-        bed = bed or Bed(Path(work.folder), work.watchdog_ms, CASES[order.case].is_remote)
+        is_confined = order.seed % 2 == 1 and not obstacles()  # as a model's programs are, on processes of their own
+        bed = bed or Bed(Path(work.folder), work.watchdog_ms, CASES[order.case].is_remote, is_confined)
         trial = Trial(order, bed, work.watchdog_ms / 1000, Path(work.stall_log))
         outcome = trial.carry_out()
         if trial.has_ended_run:

@@ -10,7 +10,7 @@ from subprocess import DEVNULL, PIPE, Popen
 
 import msgspec
 
-from reflexarc.bench.faults.cases import CASES, Case, Promise
+from reflexarc.bench.faults.cases import CASES, Case
 from reflexarc.bench.faults.finding import Finding
 from reflexarc.bench.faults.lane import Work
 from reflexarc.bench.faults.scratch import scratch_folder
@@ -71,7 +71,7 @@ def sum_up(outcomes: list[Outcome]) -> Iterator[Finding]:
     """Where the robot should stop by itself, the times are of that alone, and not of a guard that came first."""
     for number, case in enumerate(CASES):
         if own := [outcome for outcome in outcomes if outcome.order.case == number]:
-            timed = [outcome for outcome in own if case.promise is Promise.GUARDS or not outcome.by_guard]
+            timed = [outcome for outcome in own if case.promise.needs_a_guard or not outcome.by_guard]
             times = [outcome.ms_to_safe for outcome in timed if outcome.ms_to_safe is not None]
             notes = [note_on(outcome) for outcome in own if outcome.trouble or outcome.ms_late]
             unsafe = sum(outcome.is_unsafe for outcome in own)

@@ -1,6 +1,5 @@
 """What the units of the fault bench run."""
 
-import time
 from typing import Any
 
 from reflexarc.bench.faults.witness import SPEED, Alarm
@@ -11,16 +10,15 @@ from reflexarc.units.reflexes import set_reflex
 _COMPILED, _INTERPRETED, _SENSED = map(int, Alarm)
 
 
-def _await_senses() -> None:
-    while senses()[0]["error"]:
-        time.sleep(0.01)
+def _define_sense() -> None:
+    """A sense that its process died in is blamed for that, and has to be defined again."""
+    if not senses() or senses()[0]["error"]:
+        sense("alarm", "state['alarm']")
 
 
 def set_guards(has_interpreted: bool) -> None:
     """Set one for each alarm. Without an interpreted guard, no command waits for the interpreter."""
-    if not senses():
-        sense("alarm", "state['alarm']")
-    _await_senses()
+    _define_sense()
     compiled = {
         "compiled": lambda view: view["alarm"] == _COMPILED,
         "sensed": lambda view: view["sensed"]["alarm"] == _SENSED,
@@ -79,4 +77,4 @@ def cruise() -> None:
 def use_every_part() -> None:
     """It returns only when the cycle, an interpreter and the senses all answer."""
     wait_until(lambda view: sorted([view["count"]])[0] > 0)
-    _await_senses()
+    _define_sense()

@@ -142,7 +142,7 @@ class Trial:
         """Returns when a guard's condition was made to hold, if one was."""
         case, device, alarm_at = self._case, self._bed.device, math.inf
         is_guarded_meanwhile = case.promise in (Promise.LEASE, Promise.PROMPTLY) and not case.also_freezes
-        if case.promise is Promise.GUARDS or (is_guarded_meanwhile and self._random.random() < 1 / 3):
+        if case.promise.needs_a_guard or (is_guarded_meanwhile and self._random.random() < 1 / 3):
             time.sleep(self._random.uniform(0, _LATEST_ALARM_SECONDS) * self._random.choice((0, 1, 1)))
             if device.is_moving:  # if not, an alarm would hide a start that nobody asked for
                 alarm_at = device.sound(case.alarm or self._random.choice(list(Alarm)))

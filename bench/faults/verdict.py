@@ -29,7 +29,7 @@ def judge(
         return Verdict("the device was never made safe")
     if again := next((entry for entry in writes if entry.speed and entry.at > safe_at), None):
         return Verdict(f"the device moved again, {(again.at - safe_at) * 1000:.0f} ms after it was safe")
-    limits = [(fault_at, promise.seconds(watchdog)), (alarm_at, watchdog)]
+    limits = [(fault_at, promise.seconds(watchdog)), (alarm_at, promise.guard_seconds(watchdog))]
     if promise is Promise.REPLACEMENT:
         limits = [(entry.at, watchdog) for entry in entries if entry.is_opening] or [(fault_at, math.inf)]
     since, seconds = min(limits, key=sum)
