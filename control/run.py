@@ -35,6 +35,7 @@ from reflexarc.reflex_engine.cycle_cache import is_cycle_compiled
 from reflexarc.reflex_engine.message_socket import MessageSocket
 from reflexarc.units import connection, messages
 from reflexarc.units.connection import Connection, RunEndedError, new_key
+from reflexarc.units.episode import FINISH, SHOW
 from reflexarc.units.outcomes import Event
 from reflexarc.units.reflexes import set_reflex, stop
 
@@ -271,6 +272,8 @@ def open_run(
             with writing_runs_folder(folder.parent):
                 (folder / "new").write_text(json.dumps({"key": key, "pid": arbiter.pid}))
             (folder / "new").rename(folder / _OPERATOR_FILE)
+        run.answer(SHOW, lambda _asker, pixels, shape: None)  # unless a model is there to see it
+        run.answer(FINISH, lambda _asker, result: run.end_episode("finish was called"))
         listener.start()
         threading.Thread(target=answer_questions, args=(run.operator, run._handlers), daemon=True).start()
         _set_standing_reflexes(run, robot, with_packaged=not (library and library.knowledge == "learned"))

@@ -10,7 +10,7 @@ from typing import Any, Self
 from reflexarc.control.library.settings import LibraryName
 from reflexarc.control.model.endpoints import Model, require
 from reflexarc.control.model.limits import Limits, Outcome
-from reflexarc.control.model.wording import brief
+from reflexarc.control.model.wording import word_outcome
 from reflexarc.control.robot_file import RobotName, find_robot
 from reflexarc.drivers.errors import UsageError
 
@@ -69,9 +69,7 @@ class Agent:
         if session.status()["is_halted"]:
             session.seat.end(Outcome("stopped", "the emergency stop is pressed; clear it with `reflexarc reset`"))
         if (last := self._last) is not None:
-            task += (
-                f"\n\n(The episode before this one ended because {last.reason}. Its result: {brief(last.result, 500)})"
-            )
+            task += f"\n\n(The episode before this one ended because {word_outcome(last)})"
         loop, used = session.loop_for(session.seat), session.allowance
         try:
             outcome = loop.work(task)

@@ -89,7 +89,8 @@ def agent(
         ):
             for _ in range(episodes):
                 outcome = working.do(task, max_turns=max_turns, max_seconds=max_seconds, max_tokens=max_tokens)
-                cost = f"{outcome.turns:,} turns, {outcome.tokens:,} tokens and {outcome.seconds:.0f} s"
+                turns = f"{outcome.turns:,} turn{'s' * (outcome.turns != 1)}"
+                cost = f"{turns}, {outcome.tokens:,} tokens and {outcome.seconds:.0f} s"
                 result = f": {brief(outcome.result, 4000)}" if outcome.result is not None else ""
                 with contextlib.suppress(OSError):
                     print(printable(f"\n{outcome.ended} after {cost}{result}"), flush=True)

@@ -30,6 +30,7 @@ class Inbox:
         self._lock = threading.Lock()
         self._heard: dict[Source, Heard] = {}
         self._unlisted = 0
+        self._has_woken = False
         self._pauses: dict[Source, tuple[float, float]] = {}  # until when, and how long it was
         self._rested_at = -float("inf")  # when a whole burst of wakes is allowed again
 
@@ -47,7 +48,9 @@ class Inbox:
 
     def wakes(self, now: float) -> bool:
         with self._lock:
-            return self._rested_at - now <= (_WAKES_IN_A_BURST - 1) * _SECONDS_PER_WAKE and self._has_news(now)
+            is_rested = self._rested_at - now <= (_WAKES_IN_A_BURST - 1) * _SECONDS_PER_WAKE
+            self._has_woken = is_rested and self._has_news(now)
+            return self._has_woken
 
     def _has_news(self, now: float) -> bool:
         return any(s[0] != "skill_step" and now >= self._pauses.get(s, (now, 0))[0] for s in self._heard)
@@ -55,9 +58,8 @@ class Inbox:
     def take(self, now: float) -> tuple[list[Heard], int]:
         """The events, and how many more there were."""
         with self._lock:
-            if self._has_news(now):
-                latest = now + _WAKES_IN_A_BURST * _SECONDS_PER_WAKE
-                self._rested_at = min(max(self._rested_at, now) + _SECONDS_PER_WAKE, latest)
+            if self._has_woken:
+                self._has_woken, self._rested_at = False, max(self._rested_at, now) + _SECONDS_PER_WAKE
             for source in self._heard:
                 until, pause = self._pauses.pop(source, (now, 0.0))
                 is_chatter = pause and now < until + _LONGEST_PAUSE_SECONDS

@@ -97,7 +97,7 @@ class Loop:
             return None
         calls = [{"name": call.name, "arguments": call.arguments} for call in reply.calls]
         self._session.run.record("model_said", by=self._name, turn=turn, text=reply.text, calls=calls)
-        self._session.say(reply.text)
+        self._session.say(reply.text, margin="| ")
         observations = self._carry_out(reply, most_calls)
         told = [seen.text for seen in observations]
         self._session.run.record("model_told", by=self._name, turn=turn, texts=told)
@@ -196,7 +196,7 @@ class Loop:
         if not (isinstance(tool, tools.EmergencyStop) or self._may_go_on()):
             return Observation("That was not done: the episode is over.", is_error=True)
         if self._model.tools:  # or else it stands in the reply
-            self._session.say(tool.code if isinstance(tool, tools.RunProgram) else f"({tool.name})", is_code=True)
+            self._session.say(tool.code if isinstance(tool, tools.RunProgram) else f"({tool.name})", margin="    ")
         seen = self._seat.use(tool, self._is_over)
         assert seen is not None  # it is abandoned only when the episode is over, and that is told
         self._session.say(seen.text.partition("\n")[0])

@@ -17,9 +17,10 @@ class Progress:
         self._lock = threading.Lock()
         self._is_mid_line = False
 
-    def say(self, text: str, is_code: bool = False) -> None:
+    def say(self, text: str, margin: str = "> ") -> None:
+        """The margin says whose text it is: a model may well imitate ours."""
         if text := text.strip("\n").expandtabs(4):
-            self._write(textwrap.indent(text, "    " if is_code else "> ", lambda _: True) + "\n", is_own_line=True)
+            self._write(textwrap.indent(text, margin, lambda _: True) + "\n", is_own_line=True)
 
     def show(self, item: Event | str) -> None:
         """Units' output, and events."""

@@ -16,6 +16,7 @@ from reflexarc.control.model.inbox import Inbox
 from reflexarc.control.model.limits import Outcome
 from reflexarc.control.model.pictures import encode_picture
 from reflexarc.control.model.talk import Observation
+from reflexarc.drivers.driver import EPISODE_ENDED
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.shipping import ship
 from reflexarc.units import messages
@@ -110,8 +111,11 @@ class Seat:
                 give_up = min(give_up, now + _GATHER_SECONDS)
             if not (program := self._program):
                 time.sleep(POLL_SECONDS)
-            elif self._run.report_of(program.unit, POLL_SECONDS):
-                return
+            elif report := self._run.report_of(program.unit, POLL_SECONDS):
+                if report["ended"] != EPISODE_ENDED:
+                    return
+                give_up = min(give_up, now + _LEAVING_SECONDS)  # the device's event comes by another way
+                time.sleep(POLL_SECONDS)
 
     def cancel(self, unit: int | None = None) -> None:
         if unit is not None:
@@ -144,7 +148,7 @@ class Seat:
         if shown > len(pictures):
             parts.append(f"Of {shown:,} pictures, these are the last {len(pictures)}.")
         if outcome is not None:
-            parts.append(f"The episode is over: {outcome.reason}.")
+            parts.append(f"The episode is over: {wording.word_outcome(outcome)}")
         text = "\n".join(parts).encode(errors="replace").decode()
         return Observation(text, pictures, ends_episode=outcome is not None)
 

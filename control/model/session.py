@@ -77,6 +77,7 @@ class Session:
         self.seat = Seat(self, patience, is_main=True)
         self.allowance = Allowance(Limits())
         self.on_emergency_stop: Callable[[str], None] = lambda reason: None
+        self._is_reflecting = False
         self._numbers = itertools.count(1)
         self._digests: WeakKeyDictionary[Seat, dict[str, Any] | None] = WeakKeyDictionary()
         self._digest_lock, self._learner_lock = threading.Lock(), threading.Lock()
@@ -125,12 +126,13 @@ class Session:
     # Episodes.
 
     def begin_episode(self, limits: Limits) -> None:
-        self.allowance = Allowance(limits)
+        self.allowance, self._is_reflecting = Allowance(limits), False
         self.run.learner.begin_episode()
         self.seat.begin_anew()
 
     def begin_reflection(self, limits: Limits) -> None:
-        self.allowance = Allowance(limits)
+        self.say("reflecting on the episode")
+        self.allowance, self._is_reflecting = Allowance(limits), True
         self.seat.begin_anew()
 
     def end_episode(self) -> None:
@@ -141,7 +143,8 @@ class Session:
 
     def wind_up(self, outcome: Outcome) -> None:
         self.run.end_episode(outcome.reason)
-        self.run.record("outcome", ended=outcome.ended, reason=outcome.reason, result=brief(outcome.result, 2000))
+        if not self._is_reflecting:
+            self.run.record("outcome", ended=outcome.ended, reason=outcome.reason, result=brief(outcome.result, 2000))
         self._sub_agents.end_all()
 
     def _hear(self, item: Event | str) -> None:
@@ -149,8 +152,7 @@ class Session:
             return
         is_runs_own = not item.detail.keys() & {"reflex", "unit"}  # a node may give its event any name
         if item.name == EPISODE_ENDED and is_runs_own:
-            reason = f"the device ended it: {brief(item.detail, 400)}"
-            self.seat.end(Outcome("episode_ended", reason, item.detail))
+            self.seat.end(Outcome("episode_ended", "the device ended it", item.detail))
             return
         if item.name == EMERGENCY_STOP and is_runs_own:
             self.on_emergency_stop(str(item.detail.get("reason")))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from reflexarc.control.model.inbox import Heard
+from reflexarc.control.model.limits import Outcome
 
 OUTPUT_CHARS = 6000
 _EVENT_CHARS = 600
@@ -61,6 +62,10 @@ def word_report(report: Mapping[str, Any], chars: int = 1500) -> str:
     text += {True: ", and achieved its purpose", False: ", and did not achieve its purpose"}.get(report.get("done"), "")  # type: ignore[arg-type]
     text += f". Error: {brief(report['error'], chars)}" if report.get("error") else ""
     return text + (f". Value: {brief(report['returned'], chars)}" if report.get("returned") is not None else "")
+
+
+def word_outcome(outcome: Outcome) -> str:
+    return f"{outcome.reason}." + ("" if outcome.result is None else f" Its result: {brief(outcome.result, 500)}")
 
 
 def word_events(events: list[Heard], unlisted: int) -> str:

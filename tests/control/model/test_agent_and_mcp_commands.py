@@ -12,6 +12,7 @@ from scripted_model import ROVER_TASK, Says, ScriptedModel, calls, check_rover_t
 from waiting import COMMAND, command_line, eventually
 
 from reflexarc import Agent, Driver, Input, Profile, Signal
+from reflexarc.control.run import live_runs
 from reflexarc.control.trace.reader import Trace
 
 KEY = "sk-made-up-for-this-test"
@@ -87,6 +88,13 @@ def test_a_device_ends_the_episode_and_the_model_then_reflects(tmp_path):
     assert "One press ends the game." in (tmp_path / "library" / "notes" / "pressing.md").read_text()
 
 
+def test_a_script_in_the_models_place_may_show_and_finish(tmp_path):
+    lines = ["from reflexarc import *", "show([[0, 1]])", "spawn(receive)", "print('done')", "finish()", "1 / 0"]
+    (tmp_path / "script.py").write_text("\n".join(lines))
+    ran = command_line("run", tmp_path / "script.py", "--robot", "sim:stepped-rover")
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, "done\n", "")
+
+
 def test_an_mcp_client_does_the_same_task(tmp_path):
     (tmp_path / "nosy.py").write_text(NOSY_ROVER)
     arguments = ["mcp", "--robot", "nosy.py:Nosy", "--arg", "stepped=true"]
@@ -111,15 +119,22 @@ def test_an_mcp_client_does_the_same_task(tmp_path):
             assert (await client.call_tool("wait", {"seconds": "NaN"})).is_error
             assert "without --model" in await told("run_program", code="delegate('Help.').wait()")
 
+            with live_runs()[0]() as operator:
+                operator.pause()
+                assert "the operator has paused you" in await told("run_program", code="1")
+                operator.resume()
+
             async with anyio.create_task_group() as calling:
                 calling.start_soon(lambda: told("run_program", code="receive()", seconds=100))
                 while "is still running" not in await told("look"):
                     pass
-                assert "emergency stop is pressed" in await told("emergency_stop")
                 calling.cancel_scope.cancel()
-            assert "STOPPED" in await told("run_program", code="0") + await told("cancel") + await told(
-                "run_program", code="act({'speed': 1}, 1)"
-            )
+            while "was cancelled" not in await told("wait"):  # since its call was given up
+                pass
+            async with anyio.create_task_group() as waiting:
+                waiting.start_soon(lambda: told("wait", seconds=1000))  # only the stop's event ends this
+                assert "emergency stop is pressed" in await told("emergency_stop")
+            assert "was ended by 'STOPPED'" in await told("run_program", code="act({'speed': 1}, 1)")
 
     anyio.run(talk)
 
