@@ -8,6 +8,8 @@ from typing import Annotated
 
 import typer
 
+from reflexarc.control.model.commands import BaseUrl, KeyVariable
+from reflexarc.control.model.endpoints import Model
 from reflexarc.control.printing import printable
 from reflexarc.drivers.errors import UsageError
 
@@ -55,6 +57,9 @@ def evaluate(
     version: Annotated[str | None, typer.Option(metavar="HASH", help="This one, and not the newest.")] = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Episodes at once.  [default: half the cores]")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Play them on this Dask cluster.")] = None,
+    model: Annotated[str | None, typer.Option("--model", "-m", metavar="M", help="It does what tasks ask.")] = None,
+    base_url: BaseUrl = None,
+    api_key_env: KeyVariable = None,
 ) -> None:
     """Play the same tasks with an entry and without it, and validate it if it helps. Exits with 1 if it does not."""
     from rich.console import Console
@@ -66,7 +71,8 @@ def evaluate(
 
     if not (found := read_exercises(tasks, Path.cwd(), Task)):
         raise UsageError(f"{tasks} has no function marked with @task")
-    evaluation = Evaluation(Store(path), name, version, found, seeds)
+    asked = Model(model, base_url=base_url, api_key_env=api_key_env) if model else None
+    evaluation = Evaluation(Store(path), name, version, found, seeds, asked)
     _complain(evaluation.problems)
     columns, console = (*Progress.get_default_columns(), MofNCompleteColumn()), Console(stderr=True)
     with (

@@ -19,11 +19,15 @@ from reflexarc.control.library.entries import Entry, Version
 from reflexarc.control.library.fixtures import Task
 from reflexarc.control.library.significance import FEWEST_PAIRS, Pair, Verdict
 from reflexarc.control.library.store import Store
+from reflexarc.control.model.agent import checked_task
+from reflexarc.control.model.endpoints import Model, hidden_variables, open_endpoint
+from reflexarc.control.model.limits import Limits
 from reflexarc.control.robot_file import find_robot
 from reflexarc.control.run import Run
 from reflexarc.drivers.errors import DeviceError, UsageError, unknown_name
 
 MAX_PAIRS = 2_000
+MODEL_TURNS = 30
 _MOST_NODES = 100_000
 
 
@@ -36,6 +40,7 @@ class Episode:
     loaded: list[Version]
     needed: list[Version]
     watched: Version | None
+    model: Model | None
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,8 @@ class Played:
 def play(episode: Episode) -> Played:
     task, watched = episode.task, episode.watched
     robot = find_robot(task.robot, dict(task.args))
-    with trials.simulated_run(robot, episode.loaded, episode.needed, Confinement()) as run:
+    confinement = Confinement(hidden=hidden_variables(episode.model))
+    with trials.simulated_run(robot, episode.loaded, episode.needed, confinement) as run:
         profile, stock = run.operator.layout.profile, run.learner.stock
         if not profile.step_seconds or profile.max_hz:
             raise UsageError(f"{task.robot} runs on the wall clock, and a paired evaluation needs stepped time")
@@ -59,6 +65,11 @@ def play(episode: Episode) -> Played:
                 return Played(-math.inf, False, f"{version.name}: {failure}")
             if watched and version.key == watched.key:
                 its_nodes = _starts(run).keys() - before
+        if task.ask is not None and episode.model:
+            words = task.ask if isinstance(task.ask, str) else task.ask(episode.seed)
+            _have_it_done(run, episode.model, words, task.max_seconds)
+            if watched and f"- note {watched.name} [" in run.learner.prompt_section():
+                stock.recalled.add(watched.name)
         program = functools.partial(_score, task.function, episode.seed)
         score, failure = trials.finish(run, program, task.function.__name__, task.max_seconds, is_confined=False)
         if not watched:
@@ -68,6 +79,19 @@ def play(episode: Episode) -> Played:
         else:
             was_used = watched.key in stock.take_uses() if watched.is_code else watched.name in stock.recalled
         return Played(-math.inf if score is None or failure else score, was_used, failure)
+
+
+def _have_it_done(run: Run, model: Model, words: str, seconds: float) -> None:
+    from reflexarc.control.model.loop import PATIENCE_SECONDS
+    from reflexarc.control.model.progress import Progress
+    from reflexarc.control.model.session import Session
+
+    with contextlib.closing(open_endpoint(model)) as endpoint:
+        session = Session(run, model, endpoint, Progress(None), PATIENCE_SECONDS)
+        session.begin_episode(Limits(turns=MODEL_TURNS, seconds=seconds))
+        outcome = session.loop_for(session.seat).work(checked_task(words))
+    if outcome.ended == "endpoint_failed":  # that says nothing of the entry
+        raise DeviceError(outcome.reason)
 
 
 def _starts(run: Run) -> dict[str, int]:
@@ -82,7 +106,12 @@ def _score(task: Callable[[int], object], seed: int) -> float:
 
 
 class Evaluation:
-    def __init__(self, store: Store, name: str, version_id: str | None, tasks: list[Task], seeds: int) -> None:
+    def __init__(
+        self, store: Store, name: str, version_id: str | None, tasks: list[Task], seeds: int, model: Model | None
+    ) -> None:
+        if any(task.ask is not None for task in tasks) != (model is not None):
+            raise UsageError("no task has anything to ask a model" if model else "a task with `ask` needs --model")
+        self._model = model
         self._store, snapshot = store, store.read()
         self.problems, self._entries = snapshot.problems, snapshot.entries
         self._admission = Admission.of_host()
@@ -143,7 +172,7 @@ class Evaluation:
     def _play_pairs(self, executor: Executor, width: int) -> Generator[tuple[Played, Played], None, None]:
         """In their planned order, so that the verdict does not depend on which episode ends first."""
         arms = [self._arm(has_it) for has_it in (True, False)]
-        episodes = (Episode(task, seed, *arm) for task, seed in self._cases for arm in arms)
+        episodes = (Episode(task, seed, *arm, self._model) for task, seed in self._cases for arm in arms)
         under_way: deque[Future[Played]] = deque()
         try:
             for _ in self._cases:

@@ -14,7 +14,7 @@ from reflexarc.drivers.attachment import resolved
 from reflexarc.drivers.errors import UsageError, explain
 
 BUILT_IN = {"rover": "reflexarc.control.library.rover"}
-DEFAULT_SECONDS = 60.0
+DEFAULT_SECONDS, DEFAULT_MODEL_SECONDS = 60.0, 600.0
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,9 @@ class Fixture(Exercise):
     kind: str
 
 
+@dataclass(frozen=True)
 class Task(Exercise):
-    pass
+    ask: str | Callable[[int], str] | None
 
 
 Found = TypeVar("Found", bound=Exercise)
@@ -69,10 +70,18 @@ def fixture(
 
 
 def task(
-    *, robot: str, args: Mapping[str, Any] | None = None, max_seconds: float = DEFAULT_SECONDS
+    *,
+    robot: str,
+    args: Mapping[str, Any] | None = None,
+    ask: str | Callable[[int], str] | None = None,
+    max_seconds: float | None = None,
 ) -> Callable[[Callable[[int], float]], Task]:
-    """Make a function a held-out task. Given a seed, it uses what the library has, and returns a score to maximise."""
-    return lambda function: Task(function, robot, args or {}, max_seconds)
+    """Make a function a held-out task. Given a seed, it uses what the library has, and returns a score to maximise.
+
+    With `ask`, a text or a function of the seed, a model first does what that says, and the function only scores it.
+    """
+    default = DEFAULT_SECONDS if ask is None else DEFAULT_MODEL_SECONDS
+    return lambda function: Task(function, robot, args or {}, default if max_seconds is None else max_seconds, ask)
 
 
 def read_exercises(file: str, folder: Path, kind: type[Found]) -> list[Found]:

@@ -72,7 +72,8 @@ class Learner:
 
     def prompt_section(self) -> str:
         """The loaded entries with their evidence, in under 10,000 characters. Without a library it is empty."""
-        return prompt.library_section(self.librarian, self.stock.loaded.values()) if self.librarian else ""
+        loaded = self.stock.loaded.values()
+        return prompt.library_section(self.librarian, loaded) if self.librarian or loaded else ""
 
     def take_news(self) -> list[str]:
         """What has come of trials and uses since the last call."""
@@ -81,7 +82,12 @@ class Learner:
 
     def memory_digest(self) -> str:
         """Notes without a place, then the nearest places, in about 2,000 characters. It is empty if there are none."""
-        return prompt.memory_digest(*self.memory.around(self._position(), _DIGEST_ITEMS))
+        unplaced, placed = self.memory.around(self._position(), _DIGEST_ITEMS)
+        self._note_recalled(unplaced + placed)
+        return prompt.memory_digest(unplaced, placed)
+
+    def _note_recalled(self, items: list[Item]) -> None:
+        self.stock.recalled.update(item.name for item in items if item.scope == "library")
 
     def reflection_prompt(self) -> str | None:
         librarian = self._learning
@@ -130,7 +136,7 @@ class Learner:
         if near is None and radius is not None and not (near := self._position()):
             raise UsageError("this robot does not say where it is, so a radius needs `near`")
         found = self.memory.recall(query, kind, near, radius, limit)
-        self.stock.recalled.update(item.name for item in found if item.scope == "library")
+        self._note_recalled(found)
         asked = {"query": query and query[:500], "kind": kind and kind[:500], "near": near, "radius": radius}
         self._run.record("recall", by=asker.name, asked=asked, found=[[item.scope, item.name] for item in found])
         return [_plain(item) for item in found]

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from reflexarc.control.library.entries import Version
     from reflexarc.control.library.librarian import Librarian
 
-ENTRIES_CHARS, FIXTURES_CHARS, NEWS_CHARS, MEMORY_CHARS = 5_000, 1_500, 1_500, 2_000
+ENTRIES_CHARS, FIXTURES_CHARS, MEMORY_CHARS = 6_500, 1_500, 2_000
 _LINE_CHARS = 400
 _KINDS = ("skill", "reactive", "note")
 _EVIDENCE = ("validated", "replayed", "provisional", "proposed")
@@ -56,14 +56,12 @@ def _rank(version: "Version") -> tuple[int, int, int]:
     return _KINDS.index(version.kind), _EVIDENCE.index(version.record.evidence), -version.record.successes
 
 
-def library_section(librarian: "Librarian", loaded: Iterable["Version"]) -> str:
+def library_section(librarian: "Librarian | None", loaded: Iterable["Version"]) -> str:
     listed = sorted((version for version in loaded if version.kind in _KINDS), key=_rank)
     lines = ["Library: earlier runs wrote these entries. Call a skill by its name; recall(query) searches all of them."]
     lines += _fitting(map(_entry_line, listed), len(listed), ENTRIES_CHARS) or ["- none is loaded yet"]
-    if librarian.settings.learns:
+    if librarian and librarian.settings.learns:
         lines += [_ACTIVE] * (librarian.settings.trigger == "active") + [_HOW_TO_PROPOSE, *_admission(librarian)]
-    if news := [f"- {_quoted(one)}" for one in reversed(librarian.news)]:
-        lines += ["Lately, newest first:", *_fitting(news, len(news), NEWS_CHARS)]
     return "\n".join(lines)
 
 

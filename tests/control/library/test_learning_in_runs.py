@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from scripted_model import ScriptedModel, runs
 from waiting import command_line
 
 import reflexarc
@@ -259,25 +260,29 @@ def test_a_frozen_run_calls_skills_confined_counts_uses_if_asked_and_notices_a_c
 
 
 TASKS = """
-import contextlib
-from reflexarc import Escalation, act, get_state
+from reflexarc import get_state
 from reflexarc.testing import task
 
-@task(robot="sim:stepped-rover")
+@task(robot="sim:stepped-rover", ask=lambda seed: f"Go far, take {seed}.")
 def goes_far(seed):
-    with contextlib.suppress(Escalation):
-        act({"speed": 0.5}, 15)
     return get_state()["x"]
 """
 
 
-def test_an_evaluation_on_a_dask_cluster_sees_a_reflex_act_and_lower_the_score(stored, tmp_path):
+def test_a_model_plays_an_evaluation_on_a_dask_cluster_where_a_reflex_acts_and_lowers_the_score(stored, tmp_path):
     from distributed import LocalCluster
 
     (tmp_path / "tasks.py").write_text(TASKS)
     options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "local_directory": str(tmp_path)}
-    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **options) as cluster:
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **options) as cluster,
+        ScriptedModel() as server,
+    ):
+        server.play(*[runs("nudge()\ntry:\n    act({'speed': 0.5}, 15)\nfinally:\n    finish('far')")] * 2)
         arguments = ["--tasks", tmp_path / "tasks.py", "--seeds", "5", "--scheduler", cluster.scheduler_address]
-        done = command_line("library", "evaluate", stored, "ledge_guard", *arguments)
+        model = ["--model", "openai:scripted", "--base-url", server.url("openai")]
+        done = command_line("library", "evaluate", stored, "ledge_guard", *arguments, *model)
     assert "has not shown a gain: used in 1 of 1 pairs, better in 0, worse in 1" in done.stdout, done.stderr
     assert (done.returncode, labels(stored)["ledge_guard"]) == (1, "provisional (fixture)")
+    assert sorted("- reactive ledge_guard [" in asked.system for asked in server.asked) == [False, True]
+    assert all("Go far, take 0." in asked.opening and "- note cat [" in asked.system for asked in server.asked)
