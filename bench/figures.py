@@ -9,7 +9,6 @@ import numpy as np
 
 Name = TypeVar("Name")
 Samples = Sequence[float]
-PEERS_EXTRA = 'pip install ".[peers]"'
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ import numpy as np
 
 from reflexarc.bench import python_peers
 from reflexarc.bench.devices import changing_state
-from reflexarc.bench.figures import PEERS_EXTRA, Figure, Samples, Skipped, compared, pooled, scaled
+from reflexarc.bench.figures import Figure, Samples, Skipped, compared, pooled, scaled
 from reflexarc.bench.stopwatch import DRIVER, await_compiling
 from reflexarc.bench.workloads import conditions
 from reflexarc.control.run import Run, start
+from reflexarc.drivers.extras import install_line
 from reflexarc.units.arguments import Condition
 from reflexarc.units.knowledge import facts
 from reflexarc.units.reflexes import set_reflex
@@ -73,7 +74,7 @@ def measure(effort: float) -> Iterator[Figure | Skipped]:
             try:
                 turns[peer, _COMPARED] = partial(peers_turn, build(tree[:_COMPARED], view))
             except ModuleNotFoundError:
-                yield Skipped(peer, PEERS_EXTRA)
+                yield Skipped(peer, install_line("peers"))
         times = pooled(turns, scaled(7, effort))
 
     targets = {(_LOOP, _COMPARED): 10} | {(peer, _COMPARED): target for peer, _, target in _FRAMEWORKS}

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from unittest import mock
 
-from reflexarc.bench.figures import PEERS_EXTRA, Figure, Skipped
+from reflexarc.bench.figures import Figure, Skipped
 from reflexarc.bench.suite_report import Results, plot_results
 from reflexarc.control.plot_file import check_plot
 from reflexarc.drivers.errors import UsageError, unknown_name
+from reflexarc.drivers.extras import install_line
 
 
 def run_suite(
@@ -50,7 +51,7 @@ def _measure(parts: Sequence[str], effort: float) -> Results:
             try:
                 found = list(importlib.import_module(f"reflexarc.bench.{part}").measure(effort))
             except ModuleNotFoundError as error:
-                remedy = PEERS_EXTRA if error.name == "psutil" else 'pip install ".[dev]"'
+                remedy = install_line("peers" if error.name == "psutil" else "dev")
                 found = [Skipped(f"{part}, which needs {error.name}", remedy)]
             results.figures[part] = [item for item in found if isinstance(item, Figure)]
             results.skipped += [item for item in found if isinstance(item, Skipped)]

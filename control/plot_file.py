@@ -1,16 +1,15 @@
 """Drawing to a picture file, with the optional matplotlib."""
 
-import importlib.util
 from pathlib import Path
 from typing import Any
 
 from reflexarc.drivers.errors import UsageError
+from reflexarc.drivers.extras import require_extra
 
 
 def check_plot(path: Path) -> None:
     """Find what would keep a plot from being written, before any time is spent on it."""
-    if not importlib.util.find_spec("matplotlib"):
-        raise UsageError('plotting needs matplotlib: pip install ".[plot]"')
+    require_extra("plot", "matplotlib")
     if not path.parent.is_dir():
         raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
 

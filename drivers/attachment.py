@@ -16,6 +16,7 @@ import msgspec
 
 from reflexarc.drivers.driver import Driver
 from reflexarc.drivers.errors import UsageError, unknown_name
+from reflexarc.drivers.extras import missing_extra
 from reflexarc.drivers.ports.addresses import checked_address
 from reflexarc.drivers.ports.serial_line import split_address, stable_name
 from reflexarc.drivers.shipping import ship
@@ -155,7 +156,7 @@ def _load_installed(name: str, place: str) -> Any:
     except ModuleNotFoundError as error:
         if name not in _EXTRAS:
             raise
-        raise UsageError(f'{error.name} is not installed; in your clone, run: pip install ".[{name}]"') from None
+        raise missing_extra(name, error.name) from None
 
 
 def _run_file(path: Path) -> Any:

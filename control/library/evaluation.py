@@ -25,6 +25,7 @@ from reflexarc.control.model.limits import Limits
 from reflexarc.control.robot_file import find_robot
 from reflexarc.control.run import Run
 from reflexarc.drivers.errors import DeviceError, UsageError, unknown_name
+from reflexarc.drivers.extras import require_extra
 
 MAX_PAIRS = 2_000
 MODEL_TURNS = 30
@@ -191,10 +192,9 @@ def open_executor(scheduler: str | None, jobs: int) -> Iterator[tuple[Executor, 
         with ThreadPoolExecutor(jobs) as threads:
             yield threads, jobs
         return
-    try:
-        from distributed import Client
-    except ModuleNotFoundError:
-        raise UsageError('--scheduler needs Dask: pip install ".[cluster]"') from None
+    require_extra("cluster", "distributed")
+    from distributed import Client
+
     try:
         client = Client(scheduler, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -13,6 +13,7 @@ from reflexarc.bench.devices import FOLLOWING, Stopwatch, changing_arrays, chang
 from reflexarc.bench.figures import Figure, alone, compared, pooled
 from reflexarc.bench.suite import run_suite
 from reflexarc.bench.suite_report import Results, plot_results
+from reflexarc.drivers.extras import install_line
 
 
 def bench(*arguments, **options):
@@ -79,7 +80,7 @@ def test_a_missing_peer_gets_the_line_that_installs_it_and_the_rest_is_measured(
         monkeypatch.setitem(sys.modules, module, None)
     run_suite(["footprint", "judging"], ["footprint", "judging"], effort=0.1, as_json=True)
     results = json.loads(capsys.readouterr().out)
-    assert [skipped["remedy"] for skipped in results["skipped"]] == ['pip install ".[peers]"'] * 2
+    assert [skipped["remedy"] for skipped in results["skipped"]] == [install_line("peers")] * 2
     peers = {figure["peer"] for figure in results["figures"] if figure["ratio"]}
     assert peers == {"a loop over lambdas", "WPILib's scheduler"}
 

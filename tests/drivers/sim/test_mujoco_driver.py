@@ -135,7 +135,7 @@ def test_a_missing_extra_gets_the_line_that_installs_it(extra, package, monkeypa
     for name in [name for name in sys.modules if name.startswith("reflexarc.drivers") and extra in name]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(UsageError, match=rf'{package} is not installed.*pip install "\.\[{extra}\]"'):
+    with pytest.raises(UsageError, match=rf'{package} is not installed.*pip install "reflexarc\[{extra}\]"'):
         load_driver(attach(f"{extra}:anything", {}))
 
 
