@@ -67,6 +67,7 @@ class Run:
         return [Event(*told) for told in self.operator.request(messages.GetEvents())]
 
     def timing(self) -> Timing:
+        """The cycle's counts and durations so far."""
         return Timing.from_report(*self.operator.request(messages.GetTiming()))
 
     def overview(self, most_nodes: int = 200, news_seen: int = 0) -> dict[str, Any]:
@@ -75,6 +76,7 @@ class Run:
         return overview
 
     def emergency_stop(self) -> None:
+        """Make every device safe, end every execution, and refuse new ones until `reset`."""
         self.operator.request(messages.EmergencyStop())
 
     def reset(self) -> None:
@@ -86,10 +88,12 @@ class Run:
         self.operator.request(messages.PauseModel(True))
 
     def resume(self) -> None:
+        """End a `pause`."""
         self.operator.request(messages.PauseModel(False))
 
     @property
     def is_paused(self) -> bool:
+        """Whether the model's units are paused."""
         return bool(self.operator.request(messages.PauseModel(None)))
 
     def digest(self) -> dict[str, Any]:
@@ -130,6 +134,7 @@ class Run:
         return report
 
     def output_of(self, unit: int, chars: int = 2000) -> str:
+        """The last that a unit has printed."""
         return str(self.operator.request(messages.GetOutput(unit, chars)))
 
     def cancel(self, unit: int, timeout: float = 5.0) -> None:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 from reflexarc.control.library.fixtures import fixture as fixture
 from reflexarc.control.library.fixtures import task as task
 from reflexarc.control.run import start
+from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.profile import Profile
 from reflexarc.drivers.sim.puppet import Puppet
 from reflexarc.units import messages
@@ -30,6 +31,8 @@ class Rig:
     quiet: ClassVar[bool] = False  # whether to keep from printing the units' output and the events
 
     def __init__(self, profile: Profile, **initial: Any) -> None:
+        if not isinstance(profile, Profile):
+            raise UsageError(f"Rig takes a Profile, as in Rig(MyDriver.profile), not {profile!r:.80}")
         step = profile.step_seconds or profile.period or DEFAULT_STEP_SECONDS
         stepped = replace(profile, step_seconds=step, max_hz=None, physical=False, watchdog_ms=None)
         self.run = start(Puppet(stepped, initial), quiet=self.quiet)
@@ -42,6 +45,7 @@ class Rig:
         _let_tree_respond()
 
     def advance(self, seconds: float) -> None:
+        """Let so much time pass, in steps."""
         sleep(seconds)
 
     def emit(self, event: str, **detail: Any) -> None:
@@ -70,6 +74,7 @@ class Rig:
         return self.run.operator.request(messages.Invoke(action, arguments))
 
     def close(self) -> None:
+        """End the run. `commands` and `events` stay readable."""
         try:
             self._commands, self._events = self.commands, self.events
         finally:

@@ -1,6 +1,8 @@
 """A user's functions of the view, packed by their caller for the interpreter and the translator."""
 
 from collections.abc import Callable
+from inspect import CO_VARARGS
+from types import FunctionType
 from typing import Any, Literal
 
 import msgspec
@@ -31,11 +33,19 @@ class Parcel(msgspec.Struct):
     parts: list[Part]
 
 
+def _takes_one(function: FunctionType) -> bool:
+    code = function.__code__
+    required = code.co_argcount - len(function.__defaults__ or ())
+    return required <= 1 and bool(code.co_argcount or code.co_flags & CO_VARARGS)
+
+
 def pack(layout: Layout, what: str, *functions: tuple[Role, Callable[[Any], Any]]) -> Parcel:
     callables = [function for _, function in functions]
     for function in callables:
         if not callable(function):
             raise UsageError(f"{what} must be a function of the view, such as `lambda view: ...`, not {function!r:.80}")
+        if isinstance(function, FunctionType) and not _takes_one(function):  # or it would fail when it is first needed
+            raise UsageError(f"{what} must take one argument, the view, as in `lambda view: ...`")
     is_shared = len(callables) > 1 and shares_memory(*callables)
     parts = []
     for role, function in functions:

@@ -14,7 +14,6 @@ View = Mapping[str, Any]
 Command = Mapping[str, Any]
 Condition = Callable[[View], object]
 Controller = Callable[[View], Command | None]
-Report = dict[str, Any]
 
 MAX_NAME_LENGTH = 200
 MAX_PRIORITY = 1_000_000

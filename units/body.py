@@ -2,10 +2,10 @@
 
 import contextlib
 from collections.abc import Iterable
-from typing import Any
 
 from reflexarc.units import arguments, messages
 from reflexarc.units.connection import RunEndedError, current
+from reflexarc.units.replies import ChannelOwner
 
 
 def claim(names: str | Iterable[str]) -> bool:
@@ -24,9 +24,9 @@ def release(names: str | Iterable[str] | None = None) -> None:
     run.request(messages.Release(layout.all_channels if names is None else arguments.channel_mask(layout, names)))
 
 
-def channels() -> dict[str, dict[str, Any] | None]:
+def channels() -> dict[str, ChannelOwner | None]:
     """For each channel, the id of the unit that has it (`entry`) and `how`: claimed, driving or holding."""
-    owners: dict[str, dict[str, Any] | None] = current().request(messages.GetChannels())
+    owners: dict[str, ChannelOwner | None] = current().request(messages.GetChannels())
     return owners
 
 

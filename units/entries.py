@@ -2,20 +2,19 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.shipping import ship
 from reflexarc.reflex_engine.parcel import pack
 from reflexarc.units import arguments, messages
-from reflexarc.units.arguments import Condition, Report
+from reflexarc.units.arguments import Condition
 from reflexarc.units.connection import current
 from reflexarc.units.outcomes import ENTRY_FAILED, Escalation
+from reflexarc.units.replies import EntryState, Status, UnitReport
 from reflexarc.units.values import Value
 
 MAX_OUTPUT_CHARS = 30_000
-
-Status = Literal["running", "done", "failed", "cancelled"]
 
 
 @dataclass(frozen=True)
@@ -24,66 +23,70 @@ class Entry:
 
     id: int
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> EntryState:
         """All of its properties at one moment."""
         return self._known(messages.Inspect(self.id))
 
-    def _known(self, request: messages.Request) -> dict[str, Any]:
-        state: dict[str, Any] | None = vars(self).get("_final")
+    def _known(self, request: messages.Request) -> EntryState:
+        state: EntryState | None = vars(self).get("_final")
         if state is None:
             state, result = current().request(request)
             assert state is not None
-            if result:
+            if result and state["report"]:
                 state["result"] = state["report"]["returned"] = Value(*result).open()
             if state["status"] != "running":  # it stays readable when the run has forgotten it, or has ended
                 vars(self)["_final"] = state
-        return dict(state)
+        return state.copy()
 
     @property
     def name(self) -> str:
-        return str(self.state()["name"])
+        """What it is called in events and traces."""
+        return self.state()["name"]
 
     @property
     def kind(self) -> str:
-        return str(self.state()["kind"])
+        """What sort of unit it is, such as `program`."""
+        return self.state()["kind"]
 
     @property
     def parent(self) -> int | None:
         """The id of the model's unit, to which it belongs."""
-        parent: int | None = self.state()["parent"]
-        return parent
+        return self.state()["parent"]
 
     @property
     def priority(self) -> int:
-        return int(self.state()["priority"])
+        """The priority that its executions have."""
+        return self.state()["priority"]
 
     @property
     def claims(self) -> list[str]:
+        """The channels that it has claimed."""
         return list(self.state()["claims"])
 
     @property
     def pid(self) -> int | None:
-        pid: int | None = self.state()["pid"]
-        return pid
+        """Its process, or `None` until it has one."""
+        return self.state()["pid"]
 
     @property
     def status(self) -> Status:
-        status: Status = self.state()["status"]
-        return status
+        """Whether it still runs, or how it ended."""
+        return self.state()["status"]
 
     @property
     def result(self) -> Any:
+        """What it returned, or `None` until then."""
         return self.state()["result"]
 
     @property
     def error(self) -> str | None:
-        error: str | None = self.state()["error"]
-        return error
+        """Why it failed, if it did."""
+        return self.state()["error"]
 
     @property
-    def report(self) -> Report | None:
-        report: Report | None = self.state()["report"]
-        return report
+    def report(self) -> UnitReport | None:
+        """How it ended, or `None` while it runs."""
+        return self.state()["report"]
 
     def wait(self, timeout: float | None = None) -> Any:
         """Its result, or `None` if it was cancelled or still runs. If it failed, this raises `ENTRY_FAILED`."""
@@ -104,8 +107,7 @@ class Entry:
 
     def cancel(self, timeout: float = 5.0) -> Status:
         """End its execution and raise `Cancelled` in it. If it has not ended after `timeout`, it is killed."""
-        status: Status = self._known(messages.Cancel(self.id, arguments.seconds("timeout", timeout)))["status"]
-        return status
+        return self._known(messages.Cancel(self.id, arguments.seconds("timeout", timeout)))["status"]
 
     def receive(self, timeout: float | None = None) -> Any:
         """The same as `receive`, for a unit's own handle."""

@@ -12,6 +12,7 @@ from reflexarc.drivers.slots import decode_plain, encode_plain
 from reflexarc.units import arguments, messages
 from reflexarc.units.connection import current
 from reflexarc.units.motion import read_state
+from reflexarc.units.replies import Sensed, SenseState
 
 MAX_FACT_BYTES = 1 << 20
 
@@ -31,20 +32,23 @@ class Facts:
         current().request(messages.SetFact(arguments.name("a fact", name), encoded))
 
     def get(self, name: str, default: Any = None) -> Any:
+        """A copy of a fact's value, or `default` if there is none."""
         encoded = current().request(messages.GetFact(arguments.name("a fact", name)))
         return default if encoded is None else decode_plain(encoded)
 
     def drop(self, name: str) -> None:
+        """Remove a fact."""
         current().request(messages.DropFact(arguments.name("a fact", name)))
 
     def all(self) -> dict[str, Any]:
+        """Every fact, by name."""
         return {name: decode_plain(encoded) for name, encoded in current().request(messages.ListFacts()).items()}
 
 
 facts = Facts()
 
 
-def sense(name: str, code: Callable[[Mapping[str, Any]], Any] | str) -> dict[str, Any]:
+def sense(name: str, code: Callable[[Mapping[str, Any]], Any] | str) -> Sensed:
     """Have the device compute a value with each state: `code` is a function of the state, or its source.
 
     Returns its first `value`, or its `error`. It is then under `"sensed"` in the view and in `get_state()`.
@@ -54,13 +58,11 @@ def sense(name: str, code: Callable[[Mapping[str, Any]], Any] | str) -> dict[str
         source, pickled = repr(code), ship(code, f"the sense {name!r}")
         with contextlib.suppress(OSError, TypeError):
             source = textwrap.dedent(inspect.getsource(code))
-    first: dict[str, Any] = current().request(
-        messages.DefineSense(arguments.name("a sense", name), str(source), pickled)
-    )
+    first: Sensed = current().request(messages.DefineSense(arguments.name("a sense", name), str(source), pickled))
     return first
 
 
-def senses() -> list[dict[str, Any]]:
+def senses() -> list[SenseState]:
     """Each sense's `name` and `code`, with its present `value` or `error`."""
     codes, (_, sensed) = current().request(messages.ListSenses()), read_state(current())
     return [
@@ -71,4 +73,5 @@ def senses() -> list[dict[str, Any]]:
 
 
 def drop_sense(name: str) -> None:
+    """Have the device stop computing a sense."""
     current().request(messages.DropSense(arguments.name("a sense", name)))

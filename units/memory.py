@@ -6,6 +6,7 @@ from typing import Any
 
 from reflexarc.drivers.errors import UsageError
 from reflexarc.units.host import ask_host
+from reflexarc.units.replies import MemoryItem
 
 
 def remember(
@@ -14,14 +15,14 @@ def remember(
     where: Iterable[float] | str | None = None,
     name: str | None = None,
     keep: bool = False,
-) -> dict[str, Any]:
+) -> MemoryItem:
     """Note something for all of the run's units, and return the item. `where` is a position or a label.
 
     The same `name`, or without one the same `kind` at the same label or within 0.5 of the same position, is the same
     item. With `keep` it is also proposed to the library, if the run learns.
     """
     place = where if where is None or isinstance(where, str) else _position("where", where)
-    item: dict[str, Any] = ask_host("remember", kind=kind, text=text, where=place, name=name, keep=bool(keep))
+    item: MemoryItem = ask_host("remember", kind=kind, text=text, where=place, name=name, keep=bool(keep))
     return item
 
 
@@ -32,14 +33,14 @@ def recall(
     radius: float | None = None,
     *,
     limit: int = 50,
-) -> list[dict[str, Any]]:
+) -> list[MemoryItem]:
     """Items of this run and of the library: the nearest first with `near`, or else the best match for `query`.
 
     `radius` keeps only those with a position that close to `near`, or without `near` to the robot. Each has `scope`,
     `kind`, `name`, `text`, `where`, `evidence`, `source` and `version`.
     """
     position = None if near is None else _position("near", near)
-    found: list[dict[str, Any]] = ask_host("recall", query=query, kind=kind, near=position, radius=radius, limit=limit)
+    found: list[MemoryItem] = ask_host("recall", query=query, kind=kind, near=position, radius=radius, limit=limit)
     return found
 
 

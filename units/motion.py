@@ -15,9 +15,10 @@ from reflexarc.drivers.slots import SENSE_SLOTS, CommandError, read_sense, read_
 from reflexarc.reflex_engine.parcel import Role, pack
 from reflexarc.reflex_engine.view import write_command
 from reflexarc.units import arguments, messages
-from reflexarc.units.arguments import Command, Condition, Controller, Report
+from reflexarc.units.arguments import Command, Condition, Controller
 from reflexarc.units.connection import Connection, current
 from reflexarc.units.outcomes import COMMAND_REFUSED, PREEMPTED, Escalation
+from reflexarc.units.replies import Report
 
 MAX_CHUNK_SLOTS = 1 << 18
 

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.shipping import ship
@@ -12,6 +11,7 @@ from reflexarc.units import arguments, messages
 from reflexarc.units.arguments import Condition, Controller
 from reflexarc.units.connection import current
 from reflexarc.units.motion import control_for, run_controller
+from reflexarc.units.replies import NodeState
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,10 @@ def set_reflex(
 
     `when` is a function of the view, or the name of an event to answer. `do` is a program, `controller(...)`,
     `"stop"`, `stop(...)`, an action of the driver, the name of an event to tell the model, or `None`.
+
+    A node `under` another is judged only while that one holds, and goes before it. Among siblings the higher
+    `priority` goes first. The condition is judged only `every` so many seconds, and must have held `for_seconds`;
+    `again_seconds` must pass between two responses.
     """
     run = current()
     name = arguments.name("a reflex", name)
@@ -116,8 +120,8 @@ def drop_reflex(names: str | Iterable[str] | None = None) -> None:
     current().request(messages.DropReflexes(None if names is None else arguments.names("a reflex", names)))
 
 
-def reflexes(under: str | None = None, start: int = 0) -> list[dict[str, Any]]:
+def reflexes(under: str | None = None, start: int = 0) -> list[NodeState]:
     """The top nodes, or those `under` one, in order: 50 at a time, from the `start`th."""
     name = None if under is None else arguments.name("a reflex", under)
-    listed: list[dict[str, Any]] = current().request(messages.ListReflexes(name, max(0, int(start))))
+    listed: list[NodeState] = current().request(messages.ListReflexes(name, max(0, int(start))))
     return listed

@@ -1,7 +1,7 @@
 """Building blocks for skills: a closed loop of confirm, do, check and recover, and a skill's way to the tree."""
 
 import inspect
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from reflexarc.drivers.driver import EPISODE_ENDED
 from reflexarc.drivers.errors import UsageError
@@ -77,6 +77,13 @@ class ClosedLoop(Skill, metaclass=_RunsWhenCalled):
     catches: tuple[type[Exception], ...] = (Escalation,)
     detail: dict[str, Any]
 
+    if TYPE_CHECKING:  # type checkers do not follow the metaclass, and mypy not `__new__` either
+        ok: bool
+        reason: str | None
+        seconds: float
+
+        def __new__(cls, *args: Any, **kwargs: Any) -> Result: ...  # type: ignore[misc]
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         own = [kind for kind in reversed(type(self).__mro__) if kind not in ClosedLoop.__mro__]
         annotated = dict.fromkeys(name for kind in own for name in inspect.get_annotations(kind))
@@ -89,6 +96,7 @@ class ClosedLoop(Skill, metaclass=_RunsWhenCalled):
         return True
 
     def do(self) -> object:
+        """One try."""
         raise UsageError(f"{type(self).__name__} needs a do() method")
 
     def check(self) -> bool | str:
@@ -99,6 +107,7 @@ class ClosedLoop(Skill, metaclass=_RunsWhenCalled):
         """Between two tries."""
 
     def run(self) -> Result:
+        """Make the tries. Calling the class does this."""
         self.detail = dict(getattr(self, "detail", None) or {})
         began, number = _now(), 0
         reason: str | None = None

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from reflexarc.drivers.profile import Input as Input
     from reflexarc.drivers.profile import Profile as Profile
     from reflexarc.drivers.profile import Signal as Signal
+    from reflexarc.units.arguments import View as View
     from reflexarc.units.body import at_priority as at_priority
     from reflexarc.units.body import channels as channels
     from reflexarc.units.body import claim as claim
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
     from reflexarc.units.reflexes import reflexes as reflexes
     from reflexarc.units.reflexes import set_reflex as set_reflex
     from reflexarc.units.reflexes import stop as stop
+    from reflexarc.units.replies import Report as Report
     from reflexarc.units.skills import ClosedLoop as ClosedLoop
     from reflexarc.units.skills import Result as Result
     from reflexarc.units.skills import Skill as Skill
@@ -74,6 +76,7 @@ else:
         "drivers.driver": "Driver action routine",
         "drivers.errors": "DeviceError UsageError",
         "drivers.profile": "Input Profile Signal",
+        "units.arguments": "View",
         "units.body": "at_priority channels claim emergency_stop release",
         "units.connection": "RunEndedError",
         "units.entries": "Entry current_entry receive spawn until",
@@ -84,6 +87,7 @@ else:
         "units.motion": "act call get_state hold prepare profile run_controller sleep stream wait_until",
         "units.outcomes": "Cancelled Escalation Event",
         "units.reflexes": "controller drop_reflex reflexes set_reflex stop",
+        "units.replies": "Report",
         "units.skills": "ClosedLoop Result Skill Stop skill",
     }
     _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
