@@ -46,9 +46,10 @@ def bench(
         bool, typer.Option("--json", help="Print the figures as JSON. With --peers, a FILE.json may follow.")
     ] = False,
 ) -> None:
-    """Find whether a program's tree holds its rate on this computer, moving nothing.
+    """Find whether a program's tree holds its rate on this computer.
 
-    Without FILE, measure reflexarc itself. Exits with 1 if it does not fit, or a target is missed.
+    Nothing moves. Without FILE, it measures reflexarc itself. Exits with 1 if the tree does not fit, or a target is
+    missed.
     """
     effort = 0.1 if quick else 1.0
     if faults or soak is not None:

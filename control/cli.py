@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
 import contextlib
+import functools
 import importlib.metadata
 import importlib.util
 import os
@@ -33,6 +34,7 @@ FAILED, MISUSED = 1, 2
 
 app = typer.Typer(
     help="Run a robot under compiled reflexes.",
+    epilog="Begin with `reflexarc demo`. Each command has a --help of its own.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -71,7 +73,13 @@ def run(
     library: LibraryOption = None,
     learn: LearnOption = False,
 ) -> None:
-    """Run a program, and print its output and events."""
+    """Run a program, and print its output and events.
+
+    For example: reflexarc run first.py --robot sim:rover
+
+    The run ends when the program and the units that it spawned have ended, or on Ctrl+C, and the robot is made safe.
+    Exits with 1 if the program fails.
+    """
     from reflexarc.control.program_run import run_file
 
     options = (driver_arguments(arg), stay, timing, reactive_budget_ms, trace or not no_trace)
@@ -80,7 +88,10 @@ def run(
 
 @app.command()
 def watch() -> None:
-    """See a live run's tree, signals and timing, and stop or pause it."""
+    """See a live run's tree, signals and timing, and stop or pause it.
+
+    Space is the emergency stop, and Ctrl+R resets it; p pauses the programs, r resumes them, and q leaves.
+    """
     if not _has_viewer():
         raise UsageError('watching needs Textual: pip install ".[watch]"')
     from reflexarc.control.live import choose_run
@@ -96,7 +107,10 @@ def watch() -> None:
 
 @app.command()
 def stop() -> None:
-    """Press the emergency stop of every run of yours."""
+    """Press the emergency stop of every run of yours.
+
+    Every device goes safe, and nothing moves until `reflexarc reset`.
+    """
     from reflexarc.control.live import stop_all
 
     raise typer.Exit(stop_all())
@@ -108,7 +122,10 @@ def reset(
         str | None, typer.Option("--robot", "-r", metavar="R", help="Also clear this robot's own latch.")
     ] = None,
 ) -> None:
-    """Clear the emergency stop, in live runs and where it has outlasted them."""
+    """Clear the emergency stop.
+
+    That is in all of your live runs, and on physical devices, where it outlasts a run.
+    """
     from reflexarc.control.live import reset_all
 
     reset_all(robot)
@@ -118,7 +135,8 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def main() -> None:
+@functools.cache
+def all_commands() -> typer.Typer:
     worker_commands.register(app)
     model_commands.register(app)
     diagnosis_commands.register(app)
@@ -127,10 +145,15 @@ def main() -> None:
     app.add_typer(trace_commands.app, name="trace")
     for entry in importlib.metadata.entry_points(group=COMMANDS):
         app.command(entry.name)(entry.load())
+    return app
+
+
+def main() -> None:
+    commands = all_commands()
     for number in (signal.SIGINT, signal.SIGTERM):  # a shell starts its background jobs with SIGINT ignored
         signal.signal(number, _interrupt)
     try:
-        app()
+        commands()
     except (DeviceError, UsageError) as error:
         with contextlib.suppress(OSError):
             print(f"reflexarc: {printable(str(error))}", file=sys.stderr)

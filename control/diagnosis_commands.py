@@ -12,7 +12,12 @@ def check(
     arg: DriverArguments = None,
     move: Annotated[bool, typer.Option("--move", help="Also drive a physical device's inputs a little.")] = False,
 ) -> None:
-    """Try a robot's drivers against the rules for devices."""
+    """Try a robot's drivers against the rules for devices.
+
+    For example: reflexarc check heater.py:Heater
+
+    The device is opened and given its safe values. Exits with 1 if a trial fails.
+    """
     from reflexarc.control.check import check_robot
     from reflexarc.control.robot_file import find_robot
 
@@ -20,7 +25,10 @@ def check(
 
 
 def doctor() -> None:
-    """Say what to fix on this computer, and how."""
+    """Say what to fix on this computer, and how.
+
+    It changes nothing, and prints the command that fixes each finding.
+    """
     from reflexarc.control.doctor import examine_computer
     from reflexarc.control.findings import print_findings
 

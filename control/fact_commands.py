@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from reflexarc.units.knowledge import Facts
 
 app = typer.Typer(help="Read and change the facts of a live run.", no_args_is_help=True, rich_markup_mode=None)
-Name = Annotated[str, typer.Argument(metavar="NAME", show_default=False)]
+Name = Annotated[str, typer.Argument(metavar="NAME", help='As in view["facts"][NAME].')]
 
 
 @app.command("get")
-def get_fact(name: Annotated[str | None, typer.Argument(metavar="[NAME]", show_default=False)] = None) -> None:
+def get_fact(name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The fact to print.")] = None) -> None:
     """Print a fact's value as JSON, or every fact."""
     with _live_facts() as facts:
         known = facts.all()

@@ -28,7 +28,12 @@ def worker(
         bool, typer.Option("--allow-senses", help="Run the code that a run sends as senses.")
     ] = False,
 ) -> None:
-    """Serve a device over ZeroMQ or a serial line."""
+    """Serve a device over ZeroMQ or a serial line.
+
+    For example: reflexarc worker sim:rover --listen tcp://127.0.0.1:5555
+
+    A run then takes that address as its --robot.
+    """
     from reflexarc.control.notices import notify
     from reflexarc.drivers.attachment import attach
     from reflexarc.drivers.keeper import keep_serving
@@ -52,7 +57,7 @@ def list_keys(context: typer.Context) -> None:
 
 @keys_app.command()
 def allow(name: Annotated[str, typer.Argument(metavar="NAME", help="What to call the run's computer.")]) -> None:
-    """On the worker's computer: let another in, and print its secret pairing code."""
+    """On the worker's computer: let another in. This prints its secret pairing code."""
     from reflexarc.drivers.ports import keys
 
     replaced = ", and its earlier key may not" if name.lower() in keys.names("allowed") else ""

@@ -28,7 +28,10 @@ def show(
     ] = None,
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Tell all about this entry.")] = None,
 ) -> None:
-    """List a library's entries with their evidence, or a run's memory beside the library that it started with."""
+    """List a library's entries with their evidence.
+
+    Given a trace, it lists that run's memory beside the library that it started with.
+    """
     from reflexarc.control.library import listing
     from reflexarc.control.library.store import Store
     from reflexarc.control.trace.reader import Trace
@@ -61,7 +64,10 @@ def evaluate(
     base_url: BaseUrl = None,
     api_key_env: KeyVariable = None,
 ) -> None:
-    """Play the same tasks with an entry and without it, and validate it if it helps. Exits with 1 if it does not."""
+    """Validate an entry, if it helps.
+
+    The same tasks are played with it and without it. Exits with 1 if it does not help.
+    """
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 

@@ -52,7 +52,12 @@ def agent(
     trace: TraceOption = None,
     no_trace: NoTraceOption = False,
 ) -> None:
-    """Have a language model do a task."""
+    """Have a language model do a task.
+
+    For example: reflexarc agent "Dock." --robot sim:rover --model NAME
+
+    Its programs run confined. Exits with 0 if it finishes, or the device ends the episode, and otherwise with 1.
+    """
     from reflexarc.control.model.agent import Agent, checked_task
     from reflexarc.control.model.wording import brief
     from reflexarc.control.printing import printable

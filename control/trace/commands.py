@@ -24,7 +24,10 @@ def _open(file: Path | None) -> "Trace":
 def show(
     file: TraceFile = None, shows_all: Annotated[bool, typer.Option("--all", help="Shorten nothing.")] = False
 ) -> None:
-    """Tell a run's story: what fired, on which values, who took the body from whom, how each unit ended."""
+    """Tell a run's story.
+
+    It says what fired and on which values, who took the body from whom, and how each unit ended.
+    """
     from reflexarc.control.trace.story import tell_story
 
     for line in tell_story(_open(file), shows_all):
@@ -52,9 +55,9 @@ def replay(
         bool, typer.Option("--trust-programs", help="Run the trace's code even where it cannot be confined.")
     ] = False,
 ) -> None:
-    """Feed the recorded states through the cycle, and exit with 1 if anything else comes out.
+    """Feed the recorded states through the cycle again.
 
-    The code in the trace runs confined. It never attaches a device.
+    Exits with 1 if anything else comes out. The code in the trace runs confined, and no device is attached.
     """
     from reflexarc.control.trace import replay
 

@@ -67,6 +67,8 @@ def _sentence(message: Message) -> str | None:
             return f"{said['by']} takes the body from {said['unit']}, which pauses"
         case "call_resumed":
             return f"{said['unit']} resumes"
+        case "call_end" if said["ended"] == "cancelled":
+            return f"{said['unit']} has its call cancelled after {said['steps']:,} steps"
         case "call_end" if said["ended"] != "returned":
             return f"{said['unit']} is cut short by {said['ended']} after {said['steps']:,} steps" + (
                 f": {said['reason']}" if said["reason"] else ""
