@@ -33,10 +33,13 @@ def run_text(code: str, filename: str, carried: bytes, loadout: Loadout) -> Any:
     if carried:
         _restore(carried)
     install(_namespace, loadout)
+    intact = [name for name, value in given.items() if _namespace[name] is value]
     try:
         return _execute(code, filename)
     finally:
         defined = {name: value for name, value in _namespace.items() if given.get(name, given) is not value}
+        if hidden := ", ".join(name for name in intact if name in defined and name in _modules()):
+            print(f"[you have hidden a call of reflexarc; to have it back: from reflexarc import {hidden}]")
         try:
             _hand_on(defined)
         except Cancelled:  # it comes only once
@@ -44,9 +47,13 @@ def run_text(code: str, filename: str, carried: bytes, loadout: Loadout) -> Any:
             raise
 
 
+def _modules() -> dict[str, str]:
+    """The module of each public name."""
+    return dict(vars(sys.modules["reflexarc"])["_MODULES"])
+
+
 def _public_names() -> dict[str, Any]:
-    package = sys.modules["reflexarc"]
-    modules: dict[str, str] = vars(package)["_MODULES"]
+    package, modules = sys.modules["reflexarc"], _modules()
     calls = {name: getattr(package, name) for name, module in modules.items() if module.startswith("units.")}
     return calls | {"np": np, "math": math, "UsageError": UsageError}
 

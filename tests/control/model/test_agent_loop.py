@@ -70,7 +70,7 @@ def scaled(x):
     count += 1
     return gain * x if x else pending
 is_far = lambda view: view["x"] > gain
-big = np.zeros(3_000_000)
+big, claim = np.zeros(3_000_000), "mine"
 1 / 0
 """
     uses = """
@@ -85,6 +85,7 @@ alias, count, isinstance(here, Point), "pending" in dir()
     _, defined, used, crashed, garbled = server.told
     assert "ZeroDivisionError: division by zero (<program" in defined and "line 15)" in defined
     assert "[pending will not be there for the next program: TypeError" in defined and "[big will not" in defined
+    assert "from reflexarc import claim]" in defined and "hidden" not in used
     assert "Value: [[30], 1, True, False]" in used
     assert "What it defined is lost" in crashed and "SyntaxError" in garbled
     assert outcome.result == [10, 2]
