@@ -21,10 +21,11 @@ MOST_MEMORY_BYTES = min(4 << 30, max(1 << 30, os.sysconf("SC_PHYS_PAGES") * os.s
 MOST_FILE_BYTES = 256 << 20
 MOST_OPEN_FILES = 256
 
+_MADV_HWPOISON = 100
 _KEPT_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "PATH", "PYTHONHOME", "PYTHONPATH", "TZ")
 _SYSTEM_PATHS = """
     /lib /lib64 /usr/lib /usr/lib64 /usr/local/lib /usr/share/fonts /usr/share/zoneinfo /etc/ld.so.cache /etc/localtime
-    /dev/urandom /proc/cpuinfo /sys/devices/system/cpu
+    /etc/mime.types /dev/urandom /proc/cpuinfo /sys/devices/system/cpu
 """
 # What is not here fails with EPERM: sockets, new processes and threads, scheduling, and changes of owner or mode.
 _HARMLESS_CALLS = """
@@ -32,7 +33,7 @@ _HARMLESS_CALLS = """
     sendfile fadvise64 recvfrom sendto shutdown getsockname getsockopt
     stat fstat lstat newfstatat statx access faccessat faccessat2 readlink readlinkat getdents64 getcwd chdir
     mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 umask
-    brk mmap mremap munmap mprotect madvise futex membarrier
+    brk mmap mremap munmap mprotect futex membarrier
     poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait
     clock_gettime clock_getres gettimeofday time nanosleep clock_nanosleep pause alarm setitimer getitimer
     timer_create timer_settime timer_gettime timer_delete
@@ -53,7 +54,7 @@ class Walls(msgspec.Struct, frozen=True):
 def clean_environment(scratch: str = "") -> dict[str, str]:
     """For a process that is to be confined. Removing a key later would leave it in the process's memory."""
     kept = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
-    single_threaded = dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"], "1")
+    single_threaded = dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"], "1")
     return kept | single_threaded | {"PYTHONUSERBASE": site.getuserbase(), "HOME": scratch, "TMPDIR": scratch}
 
 
@@ -132,7 +133,7 @@ def restrict_calls() -> None:
     """This holds for all of the process's threads."""
     if "seccomp" in obstacles():
         return
-    from pyseccomp import ALLOW, EQ, ERRNO, MASKED_EQ, Arg, Attr, SyscallFilter
+    from pyseccomp import ALLOW, EQ, ERRNO, LT, MASKED_EQ, Arg, Attr, SyscallFilter
 
     calls = SyscallFilter(ERRNO(errno.EPERM))
     calls.set_attr(Attr.CTL_TSYNC, 1)
@@ -141,6 +142,7 @@ def restrict_calls() -> None:
     for name in ("kill", "tgkill"):
         calls.add_rule(ALLOW, name, Arg(0, EQ, os.getpid()))
     calls.add_rule(ALLOW, "prlimit64", Arg(0, EQ, 0), Arg(2, EQ, 0))  # only to read its own
+    calls.add_rule(ALLOW, "madvise", Arg(2, LT, _MADV_HWPOISON))  # by which root can take pages from every process
     # Not F_SETFL or FIONBIO: a descriptor that it shares with the cycle must never come to block.
     for command in (fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_DUPFD_CLOEXEC):
         calls.add_rule(ALLOW, "fcntl", Arg(1, EQ, command))

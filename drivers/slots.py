@@ -22,6 +22,7 @@ SENSE_SLOTS = 64
 _SENSE_HEAD = struct.Struct("<ddd")  # tag, the value as a number, length of the MessagePack that follows
 MAX_SENSE_BYTES = SENSE_SLOTS * 8 - _SENSE_HEAD.size
 _ARRAY_EXTENSION = 1
+_PLAIN_TYPES = {np.dtype(order + code).str for order in "<>" for code in "?bBhHiIqQefdg"}
 
 
 class SenseTag(IntEnum):
@@ -115,7 +116,7 @@ def read_sense(cell: bytes) -> tuple[Any, str | None]:
     if not tag:
         return None, "it has not been computed"
     content = decode_plain(cell[_SENSE_HEAD.size : _SENSE_HEAD.size + int(length)])
-    return (None, content) if tag == SenseTag.FAILED else (content, None)
+    return (None, str(content)) if tag == SenseTag.FAILED else (content, None)
 
 
 def encode_array(value: object) -> object:
@@ -129,7 +130,10 @@ def encode_array(value: object) -> object:
 
 
 def decode_array(_code: int, body: memoryview) -> object:
-    dtype, shape, data = msgspec.msgpack.decode(body)
+    """Only what `encode_array` makes: any other array could not be passed on."""
+    dtype, shape, data = msgspec.msgpack.decode(body, type=tuple[str, tuple[int, ...], bytes])
+    if dtype not in _PLAIN_TYPES:
+        raise ValueError(f"an array of {dtype!r:.40} is not plain data")
     return np.frombuffer(data, dtype).reshape(shape).copy()
 
 

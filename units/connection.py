@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import os
 import secrets
 import select
@@ -34,7 +35,7 @@ class _Line:
 
     def __init__(self, folder: Path) -> None:
         self.is_busy = False
-        self._socket, self._joiner = pieces.request_socket(), pieces.Joiner()
+        self._socket, self._joiner = pieces.request_socket(), pieces.Joiner(math.inf)  # a reply may be larger
         weakref.finalize(self, self._socket.close).atexit = False
         self._socket.settimeout(None)  # whatever default the program has set
         self._socket.connect(pieces.address(folder))
@@ -109,6 +110,8 @@ class Connection:
         with self._lines_lock:
             if self._is_closed:
                 raise RunEndedError("the run has ended")
+            if self.is_confined:
+                raise UsageError("confined code can make only one call at a time, so none from a signal's handler")
             try:
                 new = _Line(self.folder)
             except (ConnectionError, FileNotFoundError):

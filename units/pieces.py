@@ -30,8 +30,8 @@ def split(message: bytes) -> Iterator[bytes]:
 
 
 class Joiner:
-    def __init__(self) -> None:
-        self._so_far = bytearray()
+    def __init__(self, most_bytes: float = MAX_MESSAGE_BYTES) -> None:
+        self._so_far, self._most_bytes = bytearray(), most_bytes
 
     def add(self, piece: bytes) -> bytes | None:
         """The message, if this piece completes it."""
@@ -39,12 +39,13 @@ class Joiner:
             return None
         start, length = _HEAD.unpack_from(piece)
         body = piece[_HEAD.size :]
+        if start != len(self._so_far):
+            self._so_far.clear()
         if start == 0 and len(body) == length:
             return body
-        if start == 0:
-            self._so_far.clear()
-        if start == len(self._so_far) and start < length <= MAX_MESSAGE_BYTES:
-            self._so_far += body
+        if start != len(self._so_far) or not start + len(body) <= length <= self._most_bytes:
+            return None
+        self._so_far += body
         if len(self._so_far) != length:
             return None
         message, self._so_far = bytes(self._so_far), bytearray()

@@ -26,6 +26,9 @@ from reflexarc.units.values import Value
 CANCEL_SIGNAL = signal.SIGUSR1
 _LONGEST_PLAIN_RESULT = 4096
 _LONGEST_ERROR = 8000
+_WALLS = (
+    "; this code is confined: it has its working folder and spawn, but no other files, sockets, threads or processes"
+)
 
 
 def serve(output: int, folder: str, key: int, arbiter_pid: int, walls: Walls | None) -> None:
@@ -80,7 +83,12 @@ def _run(assignment: messages.Assignment) -> messages.End:
             else messages.End("returned")
         )
     except BaseException as error:
-        return messages.End("error", error=explain(error))
+        return messages.End("error", error=explain(error) + (_WALLS if _has_met_a_wall(error) else ""))
+
+
+def _has_met_a_wall(error: BaseException) -> bool:
+    is_refusal = isinstance(error, PermissionError) or (type(error) is RuntimeError and "new thread" in str(error))
+    return is_refusal and current().is_confined
 
 
 def _shortened(error: str) -> str:

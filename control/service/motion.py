@@ -44,9 +44,9 @@ class Motion:
 
     def wait_until(self, call: Call, unit: Unit, request: messages.WaitUntil) -> None:
         self._begin_sleep(call, unit)
-        self._executions.check_room()
 
         def start(functions: list[Function]) -> None:
+            self._executions.check_room()  # only now: many calls may have been waiting for the compiler
             self._create(call, unit, Source.NOTHING, functions, request.control.max_seconds, is_granted=True)
 
         self._with_functions(call, unit, request.control, start)

@@ -315,6 +315,8 @@ class Service:
 
     def on_reactive_lost(self, how: str, running: int) -> None:
         """Make the devices safe, end every execution, and start another process with the tree as it is."""
+        if self.player:
+            self.player.give_up(f"the replay cannot go on: its reactive process {how}")
         for link in self.devices.links:
             link.reconnect("it is being connected to a new reactive process")
         event = Event(REACTIVE_FAULT, {"reason": f"the reactive process {how}, and is being started again"})

@@ -8,13 +8,16 @@ import msgspec
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.slots import decode_plain, encode_plain
 from reflexarc.reflex_engine.layout import Layout
-from reflexarc.reflex_engine.parcel import Parcel
-from reflexarc.reflex_engine.translator.captured import Description
+from reflexarc.reflex_engine.parcel import Parcel, Part
+from reflexarc.reflex_engine.translator.captured import Description, Function, Source
 from reflexarc.units import arguments, messages
 from reflexarc.units.knowledge import MAX_FACT_BYTES
 from reflexarc.units.motion import MAX_CHUNK_SLOTS
 
 _MOST_DETAIL_BYTES = 1 << 16
+_MOST_DEPTH = 50  # far from where any process that has to pass a value on runs out of stack
+_LINES = range(1 << 31)
+_NESTS = (dict, list, tuple)
 _NAMES = ("name", "under", "when", "topic")
 _SECONDS = ("seconds", "max_seconds", "timeout", "every", "again_seconds", "for_seconds")
 _CHANNELS = ("channels", "claims", "stops")
@@ -37,11 +40,17 @@ def _vet_fields(part: msgspec.Struct, layout: Layout) -> None:
         if isinstance(value, messages.Control):
             _vet_fields(value, layout)
         elif isinstance(value, Parcel):
-            _vet_parcel(value, layout)
+            vet_parcel(value, layout)
+        elif isinstance(value, messages.Program) and (value.path or not value.pickled):
+            raise UsageError("confined code can start a function, but not a file")  # the arbiter would read it
+        elif field in ("arguments", "detail", "returned") and not is_shallow(value):
+            raise UsageError(f"its {field} may be nested at most {_MOST_DEPTH} deep")
         elif value is None:
             continue
         elif field in _NAMES:
             arguments.name("it", value)
+        elif field == "names":
+            arguments.names("a reflex", value)
         elif field in _SECONDS:
             arguments.seconds(field, value)
         elif field == "priority":
@@ -50,11 +59,27 @@ def _vet_fields(part: msgspec.Struct, layout: Layout) -> None:
             raise ValueError(field)
 
 
-def _vet_parcel(parcel: Parcel, layout: Layout) -> None:
-    for part in parcel.parts[:2]:
-        msgspec.msgpack.decode(part.description, type=Description)
+def vet_parcel(parcel: Parcel, layout: Layout) -> None:
+    if len(parcel.parts) not in (1, 2):
+        raise ValueError("a parcel has one function or two")
+    for part in parcel.parts:
+        described = msgspec.msgpack.decode(part.description, type=Description)
+        sources = [value.source for value in described.values if isinstance(value, Function)]
+        places: list[Part | Description | Source] = [part, described, *sources]
+        if not all(place.line in _LINES and len(place.filename) <= _MOST_DETAIL_BYTES for place in places):
+            raise ValueError("a function has no sound file and line")
         if not part.reads.signals <= layout.signals.keys():
-            raise ValueError("reads")
+            raise ValueError("a function reads a signal that the robot lacks")
+
+
+def is_shallow(value: Any) -> bool:
+    level = [value]
+    for _ in range(_MOST_DEPTH + 1):
+        nests = [[*one, *one.values()] if isinstance(one, dict) else one for one in level if isinstance(one, _NESTS)]
+        if not nests:
+            return True
+        level = [item for nest in nests for item in nest]
+    return False
 
 
 def _is_sound(request: messages.Request, layout: Layout) -> bool:
@@ -78,7 +103,7 @@ def _is_sound(request: messages.Request, layout: Layout) -> bool:
         case messages.SetReflex():
             return _is_sound_reflex(request, layout)
         case messages.SetFact():
-            return len(request.value) <= MAX_FACT_BYTES and _is_small([decode_plain(request.value)], MAX_FACT_BYTES * 2)
+            return len(request.value) <= MAX_FACT_BYTES and is_shallow(decode_plain(request.value))
         case messages.Tell():
             return request.name == "skill_step" and _is_small(request.detail)
         case messages.End():
@@ -109,5 +134,5 @@ def _roles(parcel: Parcel) -> list[str]:
     return [part.role for part in parcel.parts]
 
 
-def _is_small(value: Any, most_bytes: int = _MOST_DETAIL_BYTES) -> bool:
-    return len(encode_plain(value)) <= most_bytes
+def _is_small(value: Any) -> bool:
+    return len(encode_plain(value)) <= _MOST_DETAIL_BYTES

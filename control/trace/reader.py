@@ -1,12 +1,13 @@
 """Reads a trace, as far as it is whole."""
 
+import contextlib
 import json
 import os
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import zstandard
@@ -16,6 +17,7 @@ from mcap.exceptions import McapError
 from mcap.opcode import Opcode
 from mcap.stream_reader import MAGIC_SIZE, breakup_chunk
 
+from reflexarc.control.printing import printable
 from reflexarc.control.trace import notes
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.slots import decode_array
@@ -28,6 +30,14 @@ _RECORDS: dict[Opcode, Any] = {
     Opcode.ATTACHMENT: records.Attachment,
 }
 _DAMAGE = (McapError, EOFError, ValueError, struct.error, zstandard.ZstdError)
+
+
+class _Header(msgspec.Struct):
+    part: int
+    started_ns: int
+    python: Annotated[str, msgspec.Meta(pattern=r"^[\w.+]+$")]
+    budget_seconds: Annotated[float, msgspec.Meta(gt=0, lt=1e6)]
+    devices: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -44,10 +54,30 @@ class Trace:
         header = next((r for r in self._records(Opcode.METADATA) if r.name == notes.HEADER), None)
         if header is None:
             raise UsageError(f"{path} is not a reflexarc trace")
-        self.header = {name: json.loads(value) for name, value in header.metadata.items()}
-        if self.header["format"] != notes.FORMAT_VERSION:
-            raise UsageError(f"{path} has trace format {self.header['format']}; upgrade reflexarc to read it")
-        self.layout = Layout.from_description(self.header["devices"])
+        with self.unless_damaged():
+            self.header = {name: json.loads(value) for name, value in header.metadata.items()}
+            found_format = int(self.header["format"])
+        if found_format != notes.FORMAT_VERSION:
+            raise UsageError(f"{path} has trace format {found_format}; upgrade reflexarc to read it")
+        with self.unless_damaged():
+            self.layout = Layout.from_description(msgspec.convert(self.header, _Header).devices)
+
+    @contextlib.contextmanager
+    def unless_damaged(self) -> Iterator[None]:
+        """For work on what the file holds, which may be anything."""
+        try:
+            yield
+        except (
+            ArithmeticError,
+            AttributeError,
+            LookupError,
+            MemoryError,
+            RecursionError,
+            TypeError,
+            ValueError,
+        ) as error:
+            why = str(error) if isinstance(error, ValueError) else repr(error)
+            raise UsageError(printable(f"the trace {self.path} is damaged: {why:.300}")) from None
 
     def _records(self, opcode: Opcode) -> Iterator[Any]:
         """Those of one kind. The library's own reader parses every index on the way, which takes most of its time."""
@@ -90,11 +120,12 @@ class Trace:
         for record in self._records(Opcode.ATTACHMENT):
             try:
                 data = zstandard.decompress(record.data)
-            except zstandard.ZstdError:
+            except (MemoryError, zstandard.ZstdError):
                 self.is_cut_short = True
                 break
             if record.name == notes.TAPE_ATTACHMENT:
                 tape += data
             elif record.name == notes.EDITS_ATTACHMENT:
-                edits += msgspec.msgpack.decode(data, type=list[notes.Edit], ext_hook=decode_array)
+                with self.unless_damaged():
+                    edits += msgspec.msgpack.decode(data, type=list[notes.Edit], ext_hook=decode_array)
         return tape, edits

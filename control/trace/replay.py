@@ -12,6 +12,7 @@ from reflexarc.control.printing import printable
 from reflexarc.control.program_run import check_program
 from reflexarc.control.robot_file import Robot
 from reflexarc.control.run import open_run
+from reflexarc.control.service.trace_vetting import vet_edits, vet_tape
 from reflexarc.control.trace.comparison import Cycles, compare, read_cycles
 from reflexarc.control.trace.notes import Edit
 from reflexarc.control.trace.reader import Trace
@@ -34,6 +35,9 @@ def replay(trace: Trace, program: Path | None, trusts_programs: bool = False) ->
         if not trusts_programs:
             check_possible("the code in a trace")
     tape, edits = trace.tape_and_edits()
+    with trace.unless_damaged():
+        vet_tape(tape, trace.layout)
+        vet_edits(edits, trace.layout)
     whole = len(tape)
     recorded = read_cycles(tape)
     if not recorded.numbers:
@@ -81,7 +85,7 @@ def _play(
     with open_run(robot, quiet=True, trace=folder / "replay.mcap", replay=what, confinement=confinement) as run:
         unit = run.start_program(messages.Program(path=str(program)), program.name) if program else 0
         if trouble := run.operator.request(messages.PlayTape()):
-            raise UsageError(trouble)
+            raise UsageError(printable(trouble))
         error = run.operator.request(messages.Inspect(unit))[0]["error"] if unit else None
     return Trace(folder / "replay.mcap"), error
 

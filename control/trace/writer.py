@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import reprlib
 import time
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,11 @@ from mcap.writer import Writer
 from reflexarc.control.trace.notes import FORMAT_VERSION, HEADER, Begin
 
 _MOST_TOPICS = 2000
+_DEEPEST_SCHEMA = 20
 _JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string"}
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 2000
+_SHORT.maxdict = _SHORT.maxlist = 20
 
 
 def earlier_part(path: Path) -> Path:
@@ -22,19 +27,21 @@ def earlier_part(path: Path) -> Path:
 
 
 def _plain(value: Any) -> object:
-    return value.tolist() if hasattr(value, "tolist") else repr(value)
+    if not hasattr(value, "tolist"):
+        return repr(value)
+    return value.tolist() if value.size else []  # an empty array may have any number of empty rows
 
 
 _encode = msgspec.json.Encoder(enc_hook=_plain).encode
 
 
-def _schema_of(value: object) -> dict[str, Any] | None:
+def _schema_of(value: object, depth: int = 0) -> dict[str, Any] | None:
     """As much of a value's form as plotting tools can use."""
-    if isinstance(value, dict):
-        properties = {name: schema for name, item in value.items() if (schema := _schema_of(item))}
+    if isinstance(value, dict) and depth < _DEEPEST_SCHEMA:
+        properties = {name: schema for name, item in value.items() if (schema := _schema_of(item, depth + 1))}
         return {"type": "object", "properties": properties}
     if isinstance(value, list):
-        items = _schema_of(value[0]) if value and not isinstance(value[0], list) else None
+        items = _schema_of(value[0], depth) if value and not isinstance(value[0], list) else None
         return {"type": "array", "items": items} if items else None
     return {"type": _JSON_TYPES[type(value)]} if type(value) in _JSON_TYPES else None
 
@@ -68,12 +75,14 @@ class TraceWriter:
     def write(self, topic: str, seconds: float, fields: dict[str, Any]) -> None:
         try:
             data = _encode(fields)
+            as_read = None if topic in self._channels else json.loads(data)
         except (RecursionError, TypeError, ValueError):  # such as a dict whose keys are not text
-            data = _encode({name: f"{value!r:.2000}" for name, value in fields.items()})
+            as_read = {name: _SHORT.repr(value) for name, value in fields.items()}
+            data = _encode(as_read)
         if topic not in self._channels and len(self._channels) >= _MOST_TOPICS:
             topic = "/" + topic.split("/")[1]
         if topic not in self._channels:
-            schema = self._writer.register_schema(topic, "jsonschema", _encode(_schema_of(json.loads(data))))
+            schema = self._writer.register_schema(topic, "jsonschema", _encode(_schema_of(as_read)))
             self._channels[topic] = self._writer.register_channel(topic, "json", schema)
         stamp = self._started_ns + round(seconds * 1e9)
         self._writer.add_message(self._channels[topic], stamp, data, stamp)

@@ -21,7 +21,9 @@ def flatten_fact(value: object) -> tuple[float, Slots]:
         form = _flatten(value, slots, 0)
     except _UnreadableError:
         return UNREADABLE, np.empty(0)
-    return max(text_code(form), UNREADABLE + 1), np.array(slots, float)
+    # Two forms with one hash can be searched for, so the tag holds the length too: reads and writes stay inside.
+    tag = (1 + int(text_code(form)) % 2**38) * 2 * MAX_FACT_SLOTS + len(slots)
+    return float(tag), np.array(slots, float)
 
 
 def holds_exactly(array: np.ndarray) -> bool:

@@ -41,7 +41,8 @@ def position(context: Context, key: Value, extent: Index) -> str:
             context.fail(f"the index {index.constant} is out of range for a length of {extent}")
         return context.code.word(int(index.constant) % extent)
     context.ask_if(f"not -{extent} <= {index.real} < {extent}")
-    return context.code.let(f"int({index.real}) + {extent} * ({index.real} < 0.0)")
+    # Not `< 0.0`: confined code can pass off -0.5 as a whole number, which would give the slot after the last.
+    return context.code.let(f"int({index.real}) + {extent} * ({index.real} <= -1.0)")
 
 
 def _span(context: Context, key: Slice, extent: Index, most: int) -> tuple[str, int, int, str | None]:

@@ -27,5 +27,5 @@ def read_log(entries: Sequence[LogEntry], slots: Slots) -> Any:
     for entry in entries:
         if marker := int(slots[entry.offset]):
             numbers = slots[entry.offset + 1 :][: math.prod(entry.shape)].reshape(entry.shape)
-            logged[entry.name] = numbers.astype(TYPES[(marker - 1) & FLOAT]).tolist()
+            logged[entry.name] = numbers.astype(TYPES[(marker - 1) & FLOAT]).tolist() if numbers.size else []
     return logged.get(None, logged or None)

@@ -168,6 +168,8 @@ def summarise(code: CodeType, filename: str) -> CodeSummary:
 @lru_cache(maxsize=1024)
 def parse(text: str) -> FunctionNode:
     """The function in a `Source`'s text. Line 2 of the tree is the source's `line`."""
+    if len(text) > MAX_SOURCE_CHARACTERS:
+        raise SyntaxError("the text is too long")
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(text)
     match tree.body:

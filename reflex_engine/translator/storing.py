@@ -1,6 +1,6 @@
 """Values as a function's memory: the forms that they take, and the code that loads and stores them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from reflexarc.reflex_engine.translator import arrays
@@ -85,6 +85,12 @@ class Storer:
     def _slot(self, at: int) -> str:
         return f"heap[{self._start} + {at}]"
 
+    def _one_of(self, at: int, choices: Iterable[int]) -> str:
+        """The code for a slot that says which type a value has. A confined interpreter may have put anything there."""
+        slot = self._code.let(self._slot(at))
+        self._context.ask_if(*(f"{slot} != {choice}.0" for choice in choices))
+        return slot
+
     def load(self, forms: Forms, at: int) -> Value:
         """A working copy: the memory itself changes only when the function returns."""
         loaded = [self._load_form(form, start) for form, start in zip(forms, starts(forms, at), strict=True)]
@@ -93,7 +99,7 @@ class Storer:
         families = [self._context.family(value) for value in loaded]
         if len(set(families)) < len(families):
             raise Untranslatable("what it keeps between steps takes too many forms")
-        position = self._code.let(self._slot(at))
+        position = self._one_of(at, range(len(forms)))
         selector = self._code.let(" + ".join(f"{family} * ({position} == {n}.0)" for n, family in enumerate(families)))
         return Choice(selector, dict(zip(families, loaded, strict=True)))
 
@@ -109,7 +115,9 @@ class Storer:
             case "number" | "array":
                 kinds = Kinds.only(form.kinds[0])
                 if len(form.kinds) > 1:
-                    kinds = Kinds(frozenset(form.kinds), self._code.let(f"int({self._slot(at + form.slots - 1)})"))
+                    kinds = Kinds(
+                        frozenset(form.kinds), self._code.let(f"int({self._one_of(at + form.slots - 1, form.kinds)})")
+                    )
                 if form.type == "number":
                     return number(context, kinds, self._slot(at))
                 kept = arrays.packed(kinds, f"{self._start} + {at}", form.shape)

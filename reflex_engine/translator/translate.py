@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NoReturn
 
-from msgspec import Struct
+from msgspec import Struct, ValidationError, msgpack
 
 from reflexarc.drivers.slots import SenseTag
 from reflexarc.reflex_engine.layout import Layout, Outcome
@@ -18,6 +18,7 @@ from reflexarc.reflex_engine.translator.memory import Memory
 from reflexarc.reflex_engine.translator.operators import truth
 from reflexarc.reflex_engine.translator.remembering import Plan, Remembering
 from reflexarc.reflex_engine.translator.rendering import render
+from reflexarc.reflex_engine.translator.sources import printable
 from reflexarc.reflex_engine.translator.statements import Functions
 from reflexarc.reflex_engine.translator.values import Value
 from reflexarc.reflex_engine.translator.view_reads import ViewReader
@@ -60,15 +61,23 @@ def translate(
         for _ in range(_MAX_PASSES):
             view = ViewReader(context, layout, facts, senses)
             if translation := _Pass(context, role, layout, view).run(description, plan):
-                return translation
+                return _sendable(translation)
             context = Context(layout.scratch, description.line, context.steps)
         raise TooLarge("the types of what it keeps between steps keep changing")
     except Untranslatable as refusal:
-        raise Untranslatable(refusal.reason, refusal.line or context.line) from None
+        raise Untranslatable(printable(refusal.reason), refusal.line or context.line) from None
     except (RecursionError, MemoryError):
         raise Untranslatable("it is nested too deeply to compile", context.line) from None
     except Exception as error:  # a description comes from another process, and may be anything
         raise Untranslatable(f"the translator could not follow it ({error!r:.200})", context.line) from error
+
+
+def _sendable(translation: Translation) -> Translation:
+    """It holds the user's names and keys, and the arbiter has to be able to read it."""
+    try:
+        return msgpack.decode(msgpack.encode(translation), type=Translation)
+    except (UnicodeError, ValidationError):
+        raise Untranslatable("the names of what it reads, logs or keeps must be sound texts or whole numbers") from None
 
 
 class _Pass:

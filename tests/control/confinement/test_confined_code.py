@@ -1,16 +1,20 @@
 """What a model's code cannot do. Each attempt is aimed at a file, a server or a run that the test has set up."""
 
 import ctypes
+import functools
+import importlib
 import json
 import os
 import pickle
 import signal
 import socket
 import subprocess
+import tempfile
 import threading
 from pathlib import Path
 
 import lift
+import msgspec
 import numpy as np
 import pytest
 from rigs import node, shared_run, wipe_run
@@ -34,9 +38,12 @@ from reflexarc import (
     spawn,
     stream,
 )
-from reflexarc.drivers import confinement
+from reflexarc.control.service.executions import MAX_UNITS_EXECUTIONS
+from reflexarc.control.trace.reader import Trace
+from reflexarc.drivers import confinement, slots
 from reflexarc.drivers.shipping import ship
-from reflexarc.units import messages
+from reflexarc.reflex_engine.parcel import pack
+from reflexarc.units import messages, pieces
 from reflexarc.units.connection import current
 from reflexarc.units.host import ask_host
 
@@ -264,6 +271,72 @@ def test_requests_that_go_around_the_public_calls_are_refused(run):
     with stream(100, 10) as mine:
         number = mine._number
         assert confined(run, lambda: program(number)) == 13
+
+
+def test_it_cannot_have_the_arbiter_read_a_file(run, tmp_path):
+    (tmp_path / "key").write_text(KEY)
+    file = messages.Program(path=str(tmp_path / "key"))
+
+    def program():
+        node_program = messages.SetReflex("x", "EVENT", "program", None, 0, 0, 0, 0, program=file)
+        for request in (messages.Spawn(file, "x"), node_program):
+            with pytest.raises(UsageError, match="not a file"):
+                current().request(request)
+
+    confined(run, program)
+
+
+def test_data_that_could_not_be_passed_on_is_refused_at_the_door(run):
+    def program():
+        deep = functools.reduce(lambda inner, _: {"k": inner}, range(300), 0)
+        texts = msgspec.msgpack.Ext(1, msgspec.msgpack.encode(("<U1", [1], b"a\0\0\0")))
+        parcel = reflexarc.units.motion.control_for(lambda view: {}, None, None, None).parcel
+        parcel.parts[0].line = 2**64 - 1
+        forged = [messages.Prepare(parcel), messages.DropReflexes(["x" * 10_000])]
+        for value in (deep, texts):
+            forged += [messages.SetFact("x", slots.encode_plain(value)), messages.End("returned", value)]
+            forged += [messages.Ask("topic", {"x": value}), messages.Call("climb", {"steps": value})]
+        for request in forged:
+            with pytest.raises(UsageError, match=r"malformed|nested at most|not plain data|printable text"):
+                current().request(request)
+        return len(forged)
+
+    assert confined(run, program) == 10
+
+
+def test_the_recorder_outlives_whatever_is_logged(run):
+    def program():
+        def nest(view):
+            return {"log": functools.reduce(lambda inner, _: {"k": inner}, range(600), 0)}
+
+        run_controller(nest, max_seconds=0.01)
+        run_controller(lambda view: {"log": np.zeros((10**12, 0))}, max_seconds=0.01)
+
+    confined(run, program)
+    confined(run, lambda: run_controller(lambda view: {"log": "the last"}, max_seconds=0.01))
+    eventually(lambda: {"log": "the last"} in [m.fields for m in Trace(run.trace).messages(lambda t: "/log" in t)])
+
+
+def test_waits_that_pile_up_behind_the_compiler_stay_within_the_plan(run):
+    def program():
+        control = messages.Control(pack(current().layout, "", ("condition", lambda view: str(view) == "")))
+        line = current()._free_line()
+        for ticket in range(1, MAX_UNITS_EXECUTIONS + 2):
+            line.send(slots.encode_plain((ticket, current().key, messages.WaitUntil(control))))
+        return messages.decode_reply(pieces.Joiner().add(line._socket.recv(pieces.PIECE_BYTES))).error
+
+    assert "executions at once" in confined(run, program)
+
+
+def test_ordinary_libraries_work_and_a_refusal_says_why(run):
+    def program():
+        importlib.import_module("mimetypes").guess_type("a.png")
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(f"{folder}/a", np.linalg.inv(np.random.default_rng().random((9, 9))))
+        socket.socket()
+
+    assert "Operation not permitted" in (error := run.report_of(begin(run, program).id, None)["error"])
+    assert "this code is confined" in error
 
 
 def test_what_it_prints_cannot_steer_a_terminal(run):
