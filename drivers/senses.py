@@ -9,7 +9,6 @@ import os
 import pickle
 import select
 import socket
-import struct
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -30,7 +29,6 @@ LIMIT_SECONDS = 0.1
 LATE_SECONDS = 0.15
 _STUCK_SECONDS, _LOADING_SECONDS = 3.0, 30.0
 _TOO_SLOW = f"it ran for more than {LIMIT_SECONDS * 1000:g} ms"
-_LONGEST_HANDOVER_US = 20_000  # confined code that does not read must not hold the worker up
 _EMPTY_CELL = bytes(8 * SENSE_SLOTS)
 
 State = Mapping[str, Any]
@@ -47,7 +45,10 @@ class _Board(ctypes.Structure):
 
 
 class _SenseProcess:
-    """It is handed a state when it is free, and answers with one byte when the cells are on the board."""
+    """It is handed a state when it is free, and answers with one byte when the cells are on the board.
+
+    The state goes in a file in memory, so the worker never waits for a process that is slow to read a picture.
+    """
 
     def __init__(self, walls: str, cells: dict[int, bytes], poller: select.epoll) -> None:
         self._walls, self._cells, self._poller = walls, cells, poller
@@ -62,13 +63,17 @@ class _SenseProcess:
         fcntl.fcntl(board, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
         self._board = _Board.from_buffer(mmap.mmap(board, 0))
         self._board.running = -1
-        options: dict[str, Any] = {"fds": [theirs.fileno(), board], "stdin": DEVNULL}
+        self._handed = os.memfd_create("state", os.MFD_CLOEXEC)
+        handed = os.open(f"/proc/self/fd/{self._handed}", os.O_RDONLY)
+        shared = [theirs.fileno(), board, handed]
+        options: dict[str, Any] = {"fds": shared, "stdin": DEVNULL}
         if self._walls != "none":
-            ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", 0, _LONGEST_HANDOVER_US))
             options |= {"stdout": DEVNULL, "stderr": DEVNULL, "env": clean_environment()}
         with theirs:
-            self._process = start_module("drivers.senses", theirs.fileno(), board, self._walls, **options)
+            self._process = start_module("drivers.senses", *shared, self._walls, **options)
         os.close(board)
+        os.close(handed)
+        ours.setblocking(False)
         self._pipe = Connection(ours.detach())
         self._poller.register(self._pipe, select.EPOLLIN)
         self.unsent: list[DefineSense | DropSense] = list(self.defined.values())
@@ -82,13 +87,15 @@ class _SenseProcess:
             self.busy, unsent, self.unsent = True, self.unsent, []
             self._is_starting, self._give_up_at = False, now + (_LOADING_SECONDS if unsent else _STUCK_SECONDS)
             try:
-                self._pipe.send((unsent, dict(state)))
+                os.pwrite(self._handed, pickle.dumps((unsent, dict(state))), 0)
+                os.write(self._pipe.fileno(), b".")
             except OSError:
                 self._replace()
 
     def collect(self, patience: float | None) -> None:
+        patience = max(0, self._give_up_at - time.monotonic()) if patience is None else patience
         if not self._pipe.poll(patience if self.busy else 0):
-            if self.busy and time.monotonic() > self._give_up_at:
+            if self.busy and time.monotonic() >= self._give_up_at:
                 self._replace()
             return
         self.busy = False
@@ -116,6 +123,7 @@ class _SenseProcess:
     def close(self) -> None:
         self._poller.unregister(self._pipe)
         self._pipe.close()
+        os.close(self._handed)
         self._process.kill()
         self._process.wait()
 
@@ -192,7 +200,7 @@ def _from_source(source: str) -> Callable[[State], Any]:
     raise UsageError("a sense's source ends with a def, a lambda, or an expression of `state`")
 
 
-def _serve(pipe: Connection, board: _Board, refusal: str) -> None:
+def _serve(pipe: int, board: _Board, handed: int, refusal: str) -> None:
     confines = Confines(LIMIT_SECONDS)
     functions: dict[int, Callable[[State], Any]] = {}
 
@@ -200,8 +208,10 @@ def _serve(pipe: Connection, board: _Board, refusal: str) -> None:
         ctypes.memmove(board.cells[cell], content, len(content))
 
     while True:
-        os.write(pipe.fileno(), b".")
-        orders, state = pipe.recv()
+        os.write(pipe, b".")
+        if not os.read(pipe, 1):
+            return
+        orders, state = pickle.loads(os.pread(handed, os.fstat(handed).st_size, 0))
         for order in orders:
             functions.pop(order.cell, None)
             board.running = order.cell
@@ -231,14 +241,15 @@ def _serve(pipe: Connection, board: _Board, refusal: str) -> None:
 def main() -> None:
     end_with_parent()
     name_process("senses")
-    pipe, board = Connection(int(sys.argv[1])), _Board.from_buffer(mmap.mmap(int(sys.argv[2]), 0))
+    (pipe, board_file, handed), walls = map(int, sys.argv[1:4]), sys.argv[4]
+    board = _Board.from_buffer(mmap.mmap(board_file, 0))
     refusal = ""
     try:
-        if sys.argv[3] != "none":
-            confine(Walls(are_required=sys.argv[3] == "required"))
+        if walls != "none":
+            confine(Walls(are_required=walls == "required"))
     except UsageError as error:
         refusal = str(error)
-    _serve(pipe, board, refusal)
+    _serve(pipe, board, handed, refusal)
 
 
 if __name__ == "__main__":

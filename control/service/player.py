@@ -148,7 +148,7 @@ class Player:
         if field == "rows":
             plan.free(self._allocated.pop((row, field), 0))
         if (row, field) not in self._allocated:
-            ring = 2 + max(device.profile.delay_cycles for device in self._run.layout.devices)
+            ring = 1 + self._run.executions._ring_length
             self._allocated[row, field] = plan.allocate(len(slots) // 8 * (1 if field == "rows" else ring))
             plan.set("executions", row, **{field: self._allocated[row, field]})
         plan.write_heap(self._allocated[row, field], slots)

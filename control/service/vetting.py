@@ -18,6 +18,7 @@ _MOST_DETAIL_BYTES = 1 << 16
 _MOST_DEPTH = 50  # far from where any process that has to pass a value on runs out of stack
 _LINES = range(1 << 31)
 _NESTS = (dict, list, tuple)
+_STEP_KEYS = {"skill", "try", "ok", "reason", "seconds"}  # readers of events take others for the arbiter's own
 _NAMES = ("name", "under", "when", "topic")
 _SECONDS = ("seconds", "max_seconds", "timeout", "every", "again_seconds", "for_seconds")
 _CHANNELS = ("channels", "claims", "stops")
@@ -105,7 +106,7 @@ def _is_sound(request: messages.Request, layout: Layout) -> bool:
         case messages.SetFact():
             return len(request.value) <= MAX_FACT_BYTES and is_shallow(decode_plain(request.value))
         case messages.Tell():
-            return request.name == "skill_step" and _is_small(request.detail)
+            return request.name == "skill_step" and request.detail.keys() <= _STEP_KEYS and _is_small(request.detail)
         case messages.End():
             return request.ended.isidentifier() and _is_small([request.ended, request.returned, request.error])
         case messages.GetOutput(chars=count) | messages.ListReflexes(start=count):

@@ -1,6 +1,6 @@
 """Puts the queued functions to the interpreters, and takes their answers, now or in a later cycle."""
 
-from reflexarc.reflex_engine.cycle.arbiter_link import attach, report
+from reflexarc.reflex_engine.cycle.arbiter_link import attach, report, send_reports
 from reflexarc.reflex_engine.cycle.edges import take_result
 from reflexarc.reflex_engine.cycle.functions import count_overrun, fault, is_answer
 from reflexarc.reflex_engine.cycle.native import (
@@ -26,6 +26,7 @@ from reflexarc.reflex_engine.tape import Marks
 
 _SILENT_NS = 3_000_000_000
 _LONGEST_WAIT_NS = 100_000_000
+_REPLAY_PATIENCE_NS = 20_000_000_000
 
 
 @native
@@ -108,6 +109,15 @@ def ask_and_wait(plan: Plan, phase: int, is_needed: bool) -> bool:
         return False
     watch_bells(plan)
     wait_for(plan, LANES, min(plan.spent_ns, plan.began_ns + _LONGEST_WAIT_NS))
+    # A replay's interpreter may have only just been started, and no robot is waiting.
+    while plan.is_faithful and wall_ns(plan) < plan.edited_ns + _REPLAY_PATIENCE_NS:
+        if wall_ns(plan) > plan.alive_ns + _LONGEST_WAIT_NS:
+            plan.alive_ns = wall_ns(plan)
+            report(plan, News.ALIVE.value, 0, 0)
+            send_reports(plan)
+        if have_answered(plan):
+            break
+        wait_for(plan, LANES, wall_ns(plan) + _LONGEST_WAIT_NS)
     has_answers = take_answers(plan)
     plan.is_behind |= not has_answers
     return has_answers

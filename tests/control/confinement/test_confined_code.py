@@ -258,6 +258,7 @@ def test_requests_that_go_around_the_public_calls_are_refused(run):
             messages.AtPriority(-1),
             messages.SetFact("x", b"\xc1"),
             messages.Tell("STOPPED", {}),
+            messages.Tell("skill_step", {"report": {"done": 5}}),
             messages.WaitUntil(parcel),
             messages.SetUntil(parcel.parcel),
             messages.SetReflex("x", "EVENT", "controller", None, 0, 0, 0, 0),
@@ -270,7 +271,7 @@ def test_requests_that_go_around_the_public_calls_are_refused(run):
 
     with stream(100, 10) as mine:
         number = mine._number
-        assert confined(run, lambda: program(number)) == 13
+        assert confined(run, lambda: program(number)) == 14
 
 
 def test_it_cannot_have_the_arbiter_read_a_file(run, tmp_path):
