@@ -11,6 +11,7 @@ from typing import Any
 from reflexarc.units.arguments import Condition
 
 Tick = Callable[[], object]
+_LONG_MICROSECONDS = 200
 
 
 def lambda_loop(conditions: Sequence[Condition], view: dict[str, Any]) -> Tick:
@@ -63,7 +64,9 @@ def time_ticks(
     end = time.monotonic() + seconds
     while len(laps) < 2 or time.monotonic() < end:
         view.update(state_of(len(laps)))
-        began = time.perf_counter_ns()
+        # A long tick is not charged for the time that other processes took. That clock is too slow for a short one.
+        clock = time.thread_time_ns if laps and laps[-1] > _LONG_MICROSECONDS else time.perf_counter_ns
+        began = clock()
         tick()
-        laps.append((time.perf_counter_ns() - began) / 1000)
+        laps.append((clock() - began) / 1000)
     return laps[1:]  # the first warms the caches
