@@ -16,6 +16,7 @@ from reflexarc.reflex_engine.records import Record
 from reflexarc.reflex_engine.reports import Timing
 
 MAX_NODES = 20_000
+STRETCH = 128  # the clock is read after each so many entries of an agenda
 MAX_RESPONSES = 1_000
 MAX_EXECUTIONS = MAX_RESPONSES + 1_024
 MAX_FUNCTIONS = MAX_NODES + 2 * MAX_EXECUTIONS
@@ -235,6 +236,7 @@ class Entry(Record):
     block: int
     expected: int
     span: int  # how many entries lie under it
+    batch: int  # how many, from this one on, can be judged in the order of `by_shape`; or 0
 
 
 class Agenda(Record):
@@ -243,6 +245,8 @@ class Agenda(Record):
     length: int
     cursor: int
     entries: Annotated[list[Entry], MAX_NODES]
+    by_shape: Annotated[list[int], MAX_NODES]  # each batch's entries, with those of one shape together
+    bucket_starts: Annotated[list[int], STRETCH]
     nodes: Annotated[list[int], MAX_NODES]
 
 

@@ -5,11 +5,13 @@ from reflexarc.reflex_engine.cycle.functions import is_cheap
 from reflexarc.reflex_engine.cycle.native import native
 from reflexarc.reflex_engine.cycle.recording import note
 from reflexarc.reflex_engine.layout import Outcome
-from reflexarc.reflex_engine.plan import Node, Phase, Plan
+from reflexarc.reflex_engine.plan import STRETCH, Agenda, Node, Phase, Plan
 from reflexarc.reflex_engine.reports import News
 from reflexarc.reflex_engine.tape import Marks
 
 _PHASES = len(Phase)
+_SMALLEST_BATCH = 16
+_BUCKETS = STRETCH - 1  # a prime, so that addresses whole pages apart fall into different ones
 
 
 @native
@@ -19,6 +21,7 @@ def lay_out(plan: Plan) -> None:
     _assign_phases(plan, count)
     for phase in range(_PHASES):
         _fill_agenda(plan, phase, count)
+        _find_batches(plan, plan.agendas[phase])
 
 
 @native
@@ -89,7 +92,7 @@ def _fill_agenda(plan: Plan, phase: int, count: int) -> None:
         entry = agenda.entries[length]
         is_plain = node.phase == phase and not (node.is_helpless or node.every or node.for_seconds)
         entry.address = function.address if is_plain and is_cheap(function) else 0
-        entry.block, entry.span = function.block, 0
+        entry.block, entry.span, entry.batch = function.block, 0, 0
         is_known = (node.holds == node.is_open or plan.is_rehearsal != 0) and not node.probe
         entry.expected = node.holds if is_known else Outcome.UNANSWERED.value
         if node.phase == phase:
@@ -102,3 +105,36 @@ def _fill_agenda(plan: Plan, phase: int, count: int) -> None:
         while after < length and plan.nodes[agenda.nodes[after]].parent == agenda.nodes[place]:
             after += 1 + agenda.entries[after].span
         agenda.entries[place].span = after - place - 1
+
+
+@native
+def _find_batches(plan: Plan, agenda: Agenda) -> None:
+    """A batch is a row of cheap, childless siblings within one stretch."""
+    start = 0
+    while start < agenda.length:
+        end, limit = start, min(agenda.length, start - start % STRETCH + STRETCH)
+        parent = plan.nodes[agenda.nodes[start]].parent
+        while end < limit and agenda.entries[end].address and not agenda.entries[end].span:
+            if plan.nodes[agenda.nodes[end]].parent != parent:
+                break
+            end += 1
+        if end - start >= _SMALLEST_BATCH:
+            agenda.entries[start].batch = end - start
+            _group_by_shape(agenda, start, end)
+        start = max(end, start + 1)
+
+
+@native
+def _group_by_shape(agenda: Agenda, start: int, end: int) -> None:
+    """A counting sort. The processor guesses where a call goes only if it goes where the last one did."""
+    starts = agenda.bucket_starts
+    for bucket in range(_BUCKETS + 1):
+        starts[bucket] = 0
+    for at in range(start, end):
+        starts[agenda.entries[at].address % _BUCKETS + 1] += 1
+    for bucket in range(_BUCKETS):
+        starts[bucket + 1] += starts[bucket]
+    for at in range(start, end):
+        bucket = agenda.entries[at].address % _BUCKETS
+        agenda.by_shape[start + starts[bucket]] = at
+        starts[bucket] += 1

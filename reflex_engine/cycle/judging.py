@@ -7,9 +7,7 @@ from reflexarc.reflex_engine.cycle.functions import consult, is_answer, is_cheap
 from reflexarc.reflex_engine.cycle.native import call_shape, native, slot, wall_ns
 from reflexarc.reflex_engine.cycle.recording import is_left_out, is_scheduled
 from reflexarc.reflex_engine.layout import DT, ELAPSED, TIME, Outcome
-from reflexarc.reflex_engine.plan import LANES, OUTBOX_WORDS, Agenda, Function, Node, Phase, Plan
-
-_NODES_PER_CLOCK_READING = 128
+from reflexarc.reflex_engine.plan import LANES, OUTBOX_WORDS, STRETCH, Agenda, Function, Node, Phase, Plan
 
 
 @native
@@ -69,7 +67,7 @@ def _judge_span(plan: Plan, phase: int, at: int, end: int) -> bool:
     while at < end and not plan.nodes[plan.nodes[agenda.nodes[at]].parent].is_open:
         at += 1
     while at < end:
-        stretch_end = min(end, at + _NODES_PER_CLOCK_READING)
+        stretch_end = min(end, at - at % STRETCH + STRETCH)
         while at < stretch_end:
             at = _pass_unchanged(agenda, slot(plan, 0), at, stretch_end)
             if at < stretch_end:
@@ -91,12 +89,25 @@ def _pass_unchanged(agenda: Agenda, heap: int, at: int, end: int) -> int:
     """The hot loop: on to the first node whose result is new, or is not simply its compiled condition's."""
     while at < end:
         entry = agenda.entries[at & 0x7FFFFFFF]  # the mask spares the test for a negative index
+        if entry.batch and at + entry.batch <= end and _is_batch_unchanged(agenda, heap, at, at + entry.batch):
+            at += entry.batch
+            continue
         if not entry.address or call_shape(entry.address, heap, entry.block) != entry.expected:
             break
         at += 1
         if entry.span and not entry.expected:
             at += entry.span
     return at
+
+
+@native
+def _is_batch_unchanged(agenda: Agenda, heap: int, start: int, end: int) -> bool:
+    """If not, it is gone through again in the tree's order, so the order of edges never depends on addresses."""
+    for place in range(start, end):
+        entry = agenda.entries[agenda.by_shape[place & 0x7FFFFFFF] & 0x7FFFFFFF]
+        if call_shape(entry.address, heap, entry.block) != entry.expected:
+            return False
+    return True
 
 
 @native

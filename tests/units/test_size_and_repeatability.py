@@ -7,6 +7,7 @@ import pytest
 from rigs import MANIPULATOR, moves, node, on, rig_fixtures, stretches
 
 from reflexarc import (
+    Escalation,
     act,
     controller,
     facts,
@@ -17,6 +18,7 @@ from reflexarc import (
     sleep,
     spawn,
 )
+from reflexarc.bench.stopwatch import await_compiling
 
 shared, rig = rig_fixtures(MANIPULATOR)
 
@@ -115,3 +117,22 @@ def test_a_thousand_controller_responses_work_and_more_are_refused(rig):
     rig.set(a=True)
     rig.advance(0.02)
     assert rig.stretches() == [(0.7, 2)]
+
+
+def test_each_of_many_siblings_of_mixed_shapes_stops_the_very_next_command(rig):
+    shapes = (
+        lambda n: lambda view: view["facts"]["number"] == n,
+        lambda n: lambda view: n - 1 < view["facts"]["number"] < n + 1,
+        lambda n: lambda view: not view["facts"]["number"] - n,
+    )
+    facts.set("number", -1)
+    for number in range(150):
+        set_reflex(f"guard {number}", shapes[number % 3](number), "stop")
+    await_compiling()
+    for number in range(150):
+        facts.set("number", -1)
+        act({"speed": 1})
+        facts.set("number", number)
+        with pytest.raises(Escalation, match=rf"guard {number}\b"):
+            act({"speed": 2})
+    assert 2 not in rig.values()
