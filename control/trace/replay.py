@@ -62,7 +62,8 @@ def replay(trace: Trace, program: Path | None, trusts_programs: bool = False) ->
     print(f"The same edges and commands came out of {verdict.compared:,} cycles.")
     if verdict.passed_over:
         print(f"{verdict.passed_over:,} more were not compared, because a function had been late in them.")
-    print(f"{seconds:.1f} s were replayed in {taken:.1f} s: {seconds / taken:.0f}x real time.")
+    pace = f": {seconds / taken:.0f}x real time" if seconds >= taken else ""  # a short one is all start-up
+    print(f"{seconds:.1f} s were replayed in {taken:.1f} s{pace}.")
     return 0
 
 

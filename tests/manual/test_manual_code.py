@@ -7,12 +7,14 @@ import contextlib
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
+import pytest
 from manual import PAGES, ROOT, blocks, for_each
 from scripted_model import ScriptedModel, runs
 from waiting import named
@@ -24,6 +26,13 @@ from reflexarc.drivers.servos.feetech import FEETECH
 from reflexarc.testing import Rig
 
 WALK = ROOT / "docs/first-robot.md"
+ARDUINO = """
+extern const int A0;
+int analogRead(int);
+void analogWrite(int, int);
+unsigned long millis();
+struct { void begin(long); int available(); int read(); void write(int); } Serial;
+"""
 ARM = Profile(
     state={"q": Signal(shape=(2,)), "force": Signal(), "sees_cup": Signal(bool)},
     inputs={
@@ -147,3 +156,12 @@ def test_the_first_robot_does_what_its_page_says(tmp_path):
             shown = [line.strip() for line in block.text.splitlines() if line.strip() != "..."]
             assert [line for line in shown if line not in printed] == [], printed
     assert commands >= 6
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="it needs: apt-get install g++")
+@for_each([page for page in PAGES if blocks(page, "cpp")])
+def test_a_pages_sketch_compiles_against_the_firmware(page):
+    checking = ["g++", "-std=c++11", "-fsyntax-only", "-I", ROOT / "drivers/firmware/Reflexarc/src", "-x", "c++", "-"]
+    for block in blocks(page, "cpp"):
+        done = subprocess.run(checking, input=ARDUINO + block.text, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import pkgutil
 import re
 import shlex
 import tomllib
@@ -68,6 +69,20 @@ def test_the_paths_and_extras_that_it_names_exist(page):
     assert [path for path in paths if not (ROOT / path).exists()] == []
     extras = {extra for named in re.findall(r'"\.\[([\w,]+)\]"', page.read_text()) for extra in named.split(",")}
     assert extras <= PROJECT["optional-dependencies"].keys()
+
+
+@for_each(PAGES)
+def test_the_python_names_in_its_sentences_exist(page):
+    for span in code_spans(page):
+        for name in re.findall(r"(?<![\w/])reflexarc(?:\.\w+)+", span):
+            assert pkgutil.resolve_name(name)
+
+
+def test_the_pages_that_the_source_names_exist():
+    sources = [file for folder in ROOT.glob("src/reflexarc/*/") for file in folder.rglob("*.py")]
+    named = {page for source in sources for page in re.findall(r"docs/[\w-]+\.md", source.read_text())}
+    assert named
+    assert {ROOT / page for page in named} <= set(PAGES)
 
 
 @for_each(PAGES)
