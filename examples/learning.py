@@ -73,8 +73,6 @@ os.chdir(folder)
 print("The first run proposes.")
 with reflexarc.start(ROVER, library="library", learn=True) as run:
     library.propose("skill", "drive_to", DRIVE_TO, "assert drive_to(0.5, 0.5)")
-    library.propose("reactive", "ledge_guard", LEDGE_GUARD, "assert reflexes()")
-    library.propose("skill", "wiggle", WIGGLE, "wiggle()")
     library.propose("skill", "charge", CHARGE, "assert charge()")
     library.propose("note", "cat", "A cat crosses the path at x = 2. It walks on if the rover waits.")
     remember("mud", "the rover gets stuck here", where=(2.0, 1.5), name="mud", keep=True)
@@ -84,21 +82,24 @@ with reflexarc.start(ROVER, library="library", learn=True) as run:
     for _ in range(3):
         print("charge:", library.skills.charge().reason)
 
-print("\nThe second run tries them again, and starts with the learned reflex.")
-with reflexarc.start(ROVER, library="library", learn=True):
+print("\nThe second run tries drive_to again, and proposes more.")
+with reflexarc.start(ROVER, library="library", learn=True) as run:
     print("skills:", *library.skills)
-    try:
-        act({"speed": 0.5}, 20)
-    except Escalation as cut:
-        print(f"{cut.event} by {cut.detail['by']}; fallen: {get_state()['fallen']}")
+    library.propose("reactive", "ledge_guard", LEDGE_GUARD, "assert reflexes()")
+    library.propose("skill", "wiggle", WIGGLE, "wiggle()")
+    run.learner.between_programs()
 
 command("library", "evaluate", "library", "drive_to", "--tasks", "rover", "--seeds", "5")
 command("library", "evaluate", "library", "wiggle", "--tasks", "rover", "--seeds", "5")
 
-print("\nA frozen run uses a copy.")
+print("\nA frozen run uses a copy, and starts with the learned reflex.")
 shutil.copytree("library", "elsewhere", dirs_exist_ok=True)
 with reflexarc.start(ROVER, library="elsewhere"):
-    print("drive_to arrived:", library.skills.drive_to(0.0, 1.0).ok)
+    print("drive_to arrived:", library.skills.drive_to(0.5, 0.0).ok)
+    try:
+        act({"speed": 0.5}, 20)
+    except Escalation as cut:
+        print(f"{cut.event} by {cut.detail['by']}; fallen: {get_state()['fallen']}")
     print("nearest:", recall(near=(2, 1))[0]["text"])
 
 command("library", "show", str(folder / "elsewhere"))

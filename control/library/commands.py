@@ -81,12 +81,14 @@ def evaluate(
     evaluation = Evaluation(Store(path), name, version, found, seeds, asked)
     _complain(evaluation.problems)
     columns, console = (*Progress.get_default_columns(), MofNCompleteColumn()), Console(stderr=True)
-    with (
-        open_executor(scheduler, jobs or max(1, len(os.sched_getaffinity(0)) // 2)) as (executor, width),
-        Progress(*columns, console=console, disable=not console.is_terminal) as progress,
-    ):
-        bar = progress.add_task("Playing pairs", total=evaluation.pairs)
-        verdict = evaluation.run(executor, width, lambda: progress.advance(bar))
+    with open_executor(scheduler, jobs or max(1, len(os.sched_getaffinity(0)) // 2)) as (executor, width):
+        try:
+            with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
+                bar = progress.add_task("Playing pairs", total=evaluation.pairs)
+                verdict = evaluation.run(executor, width, lambda: progress.advance(bar))
+        except KeyboardInterrupt:
+            print("reflexarc: interrupted", file=sys.stderr, flush=True)
+            os._exit(1)  # an episode's thread cannot be stopped, but its run ends with this process
     said = f"is {evaluation.version.label}" if verdict.is_better else "has not shown a gain"
     print(f"{name} {evaluation.version.id} {said}: {verdict}")
     raise typer.Exit(0 if verdict.is_better else 1)

@@ -147,8 +147,12 @@ class Memory:
 
     def around(self, near: list[float] | None, most: int) -> tuple[list[Item], list[Item]]:
         """The latest of what was seen without a position, and the nearest of what has one."""
-        unplaced = self._select(None, ["is_seen AND x IS NULL"], ["is_own DESC"], most)
-        return unplaced, self._select(near, ["is_seen AND x IS NOT NULL"], ["is_own DESC"], most)
+
+        def latest(near: Where, which: str) -> list[Item]:
+            items = self._select(near, ["is_seen", which], ["is_own DESC"], 2 * most)
+            return [item for item in items if item.scope == "run" or not self._find("run", item.name)][:most]
+
+        return latest(None, "x IS NULL"), latest(near, "x IS NOT NULL")
 
     def _select(self, near: Where, filters: list[str], order: list[str], limit: int, **values: Any) -> list[Item]:
         if near is not None:

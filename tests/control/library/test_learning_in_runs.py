@@ -47,6 +47,7 @@ def records(trace, topic):
     return [message.fields for message in Trace(trace).messages(lambda found: found == f"/{topic}")]
 
 
+@pytest.mark.timeout(500)  # it starts twenty runs
 def test_the_example_goes_from_proposal_to_validation_and_a_copy_still_works(tmp_path):
     example = HERE.parents[2] / "examples/learning.py"
     done = subprocess.run([sys.executable, example, tmp_path], capture_output=True, text=True)
@@ -57,15 +58,16 @@ def test_the_example_goes_from_proposal_to_validation_and_a_copy_still_works(tmp
         "drive_to arrived: True",
         "charge is demoted: 0 of its 3 uses",
         r"drive_to is replayed \(fixture\)",
-        "skills: drive_to wiggle\n",
-        "STOPPED by no_floor; fallen: False",
+        "skills: drive_to\n",
+        r"ledge_guard is provisional \(fixture\)",
         r"drive_to \w+ is validated \(fixture\): used in 5 of 5 pairs, better in 5",
         r"wiggle \w+ has not shown a gain: used in 0 of 1",
         "drive_to arrived: True",
+        "STOPPED by no_floor; fallen: False",
         "nearest: the rover gets stuck here",
         r"charge +\w+ +candidate +proposed \(demoted\) +1 of 1 passed +3 +0%",
         r"drive_to +\w+ +current +validated \(fixture\) +3 of 3 passed +1 +100%",
-        r"wiggle +\w+ +current +replayed \(own test\)",
+        r"wiggle +\w+ +current +provisional \(own test\)",
     ]
     assert re.search(".*".join(story), done.stdout, re.DOTALL), done.stdout
 

@@ -115,6 +115,7 @@ def test_the_same_kind_nearby_or_at_one_label_or_of_one_name_is_one_item():
     memory.put([Item("library", "dock", "west_dock", "it is low", [5.0, 5.0], "proposed", "", "1")], are_seen=True)
     dock = remember(memory, "dock", "", [5.1, 5.0])
     assert (dock.scope, dock.name, dock.text) == ("run", "west_dock", "it is low")
+    assert [item for item in memory.around([5.0, 5.0], 10)[1] if item.kind == "dock"] == [dock]
 
 
 def test_recall_ranks_text_and_takes_no_query_for_syntax():
