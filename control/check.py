@@ -1,9 +1,8 @@
 """`reflexarc check`: tries each device of a robot against the rules that a run relies on."""
 
 import contextlib
-import tempfile
+import shutil
 from collections.abc import Iterator
-from pathlib import Path
 
 from reflexarc.control import trials
 from reflexarc.control.findings import Finding, Verdict, print_findings
@@ -13,7 +12,7 @@ from reflexarc.control.probe import Probe
 from reflexarc.control.robot_file import Robot
 from reflexarc.control.trials import DoubtError, NotApplicableError, ShortfallError, Trial
 from reflexarc.drivers.errors import DeviceError, UsageError
-from reflexarc.drivers.folders import runs_folder
+from reflexarc.drivers.folders import new_run_folder
 from reflexarc.drivers.profile import Profile
 from reflexarc.reflex_engine.layout import Device, Layout
 
@@ -24,10 +23,10 @@ def check_robot(robot: Robot, may_move: bool) -> int:
     opened: list[Device] = []
     for attachment in robot.devices:
         print(printable(attachment.name), flush=True)
-        with (
-            tempfile.TemporaryDirectory(prefix="check-", dir=runs_folder()) as folder,
-            contextlib.closing(Probe(attachment, Path(folder))) as probe,
-        ):
+        folder = new_run_folder("check-")
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(shutil.rmtree, folder)
+            probe = cleanup.enter_context(contextlib.closing(Probe(attachment, folder)))
             failed += print_findings(examine(probe, may_move))
         if probe.link.profile:
             opened.append(Device(attachment.name, probe.link.profile, attachment.prefix))

@@ -2,12 +2,15 @@
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
 
 from reflexarc.drivers.errors import UsageError
+
+_LONGEST_PATH = 76  # of the 107 that a socket's may have
 
 
 def runs_folder() -> Path:
@@ -18,6 +21,14 @@ def runs_folder() -> Path:
     if folder.lstat().st_uid != os.getuid():
         raise UsageError(f"{folder} belongs to another user; remove it, or set REFLEXARC_RUNS to a folder of yours")
     return folder
+
+
+def new_run_folder(prefix: str) -> Path:
+    folder = runs_folder()
+    if len(os.fsencode(folder)) > _LONGEST_PATH:
+        raise UsageError(f"REFLEXARC_RUNS holds sockets, so its path may have at most {_LONGEST_PATH} bytes")
+    with writing_runs_folder(folder):
+        return Path(tempfile.mkdtemp(prefix=prefix, dir=folder))
 
 
 @contextlib.contextmanager

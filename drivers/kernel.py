@@ -65,6 +65,12 @@ def name_process(role: str) -> None:
     _libc.prctl(_PR_SET_NAME, f"arc-{role}".encode())
 
 
+def go_first_without_memory(eagerness: int) -> None:
+    """When memory runs out, have the kernel count this process as larger, by so many thousandths of all there is."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text(str(eagerness))
+
+
 def end_with_parent(how: signal.Signals = signal.SIGKILL) -> None:
     _libc.prctl(_PR_SET_PDEATHSIG, how)
 

@@ -357,8 +357,7 @@ class Worker:
             self._publish()
 
     def _send_events(self) -> None:
-        while not self._mailbox.events.empty():
-            event = self._mailbox.events.get()
+        for event in self._mailbox.take_events():
             if event.name == EMERGENCY_STOP:
                 self._halt()
                 self._tell_of_halt()

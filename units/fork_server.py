@@ -16,7 +16,7 @@ import msgspec
 
 from reflexarc.drivers.confinement import Walls, obstacles
 from reflexarc.drivers.errors import UsageError
-from reflexarc.drivers.kernel import end_with_parent, name_process, wake_with_parent
+from reflexarc.drivers.kernel import end_with_parent, go_first_without_memory, name_process, wake_with_parent
 
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 _ROLES = {"unit": "reflexarc.units.unit_process", "interpreter": "reflexarc.reflex_engine.interpreter"}
@@ -60,6 +60,7 @@ def _become(order: Fork, descriptors: list[int], servers_own: list[int]) -> None
         os.setsid()
         name_process(order.role)
         end_with_parent()
+        go_first_without_memory(500)  # before a worker or the cycle
         sys.modules[_ROLES[order.role]].serve(*descriptors, *order.arguments, order.walls)
     except UsageError as error:
         print(error, file=sys.stderr)

@@ -95,7 +95,7 @@ def _carry_out(work: Work) -> Iterator[Outcome]:
     for case, group in itertools.groupby(work.orders, key=lambda order: order.case):
         orders = list(group)
         try:
-            bed = bed or Bed(Path(work.folder), work.watchdog_ms, is_remote=False)
+            bed = bed or Bed(Path(work.folder), work.watchdog_ms, is_remote=False, is_confined=False)
             yield from _endure(HARDSHIPS[case], orders, bed, work)
         except (RunEndedError, StuckError) as error:
             yield Outcome(orders[0], str(error))

@@ -19,6 +19,7 @@ from reflexarc.drivers.slots import encode_plain
 from reflexarc.units import messages, pieces
 
 MAX_OPEN_CALLS = 2_000  # of one unit
+_SHUT_SECONDS = 0.01
 _MOST_UNREAD_PIECES = 2 * pieces.MAX_MESSAGE_BYTES // pieces.PIECE_BYTES
 
 
@@ -122,8 +123,14 @@ class Desk:
         reactor.watch(self._door.fileno(), self._accept)
 
     def _accept(self) -> None:
-        line = Line(self._door.accept()[0])
-        self._reactor.watch_stream(line, lambda: self._hear(line))
+        reactor, door = self._reactor, self._door.fileno()
+        try:
+            line = Line(self._door.accept()[0])
+        except OSError:  # it has no descriptor left, so the caller waits
+            reactor.forget(door)
+            reactor.timers.after(_SHUT_SECONDS, lambda: reactor.watch(door, self._accept))
+        else:
+            reactor.watch_stream(line, lambda: self._hear(line))
 
     def _hear(self, line: Line) -> None:
         try:

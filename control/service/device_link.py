@@ -24,6 +24,7 @@ from reflexarc.drivers.profile import Profile
 _HELLO_SECONDS = 0.1
 _OPENING_SECONDS, _ANSWERING_SECONDS = 120.0, 5.0
 LEAVING_SECONDS = 6.0
+_MORE_THAN_A_SOCKET_HOLDS = 2000
 
 
 class Observer(Protocol):
@@ -93,8 +94,8 @@ class DeviceLink:
             with contextlib.suppress(BlockingIOError, ConnectionError):
                 self._socket.send(frame, socket.MSG_DONTWAIT)
 
-    def drain(self) -> None:
-        for _ in range(100):  # a flood of events must not keep the arbiter from all else
+    def drain(self, most_frames: int = 100) -> None:
+        for _ in range(most_frames):  # a flood of events must not keep the arbiter from all else
             if not self._socket:
                 return
             try:
@@ -163,7 +164,7 @@ class DeviceLink:
                 self._schedule(LEAVING_SECONDS, self.process.kill)
 
     def _on_exit(self, code: int) -> None:
-        self.drain()
+        self.drain(_MORE_THAN_A_SOCKET_HOLDS)  # its emergency stop, and why it ended, come last
         self.process = None
         if not self._has_explained:
             self._fail(f"its process {describe_exit(code)}")

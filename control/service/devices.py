@@ -2,10 +2,10 @@
 
 import itertools
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reflexarc.control.arbiter.effects import Event
+from reflexarc.control.latches import is_latched, latch, unlatch
 from reflexarc.control.service.calls import Call, Refusal
 from reflexarc.control.service.device_link import DeviceLink
 from reflexarc.control.service.engine import Heard
@@ -13,7 +13,6 @@ from reflexarc.control.service.units import Unit
 from reflexarc.drivers import frames
 from reflexarc.drivers.driver import EMERGENCY_STOP, EPISODE_ENDED
 from reflexarc.drivers.errors import UsageError
-from reflexarc.drivers.folders import latches_folder
 from reflexarc.drivers.frames import Kind
 from reflexarc.reflex_engine.reports import News
 from reflexarc.units import messages
@@ -49,7 +48,7 @@ class Devices:
         self._run.plan.set("devices", number, connection=link.connection)
         if self.halt_event:
             link.send(Kind.HALT)
-        elif is_halted or (link.profile and link.profile.physical and _latch(link).exists()):
+        elif is_halted or (link.profile and link.profile.physical and is_latched(link.attachment.identity)):
             self.halt("an earlier run")
         for definition in self._run.senses.definitions() if number == self._run.layout.sensing_device else ():
             link.tell(definition)
@@ -161,22 +160,13 @@ class Devices:
         arbiter = self._run.arbiter
         arbiter.is_halted = True
         arbiter.cut_all(self.halt_event)
-        try:
-            for link in self.links:
-                if link.profile and link.profile.physical:
-                    latches_folder().mkdir(parents=True, exist_ok=True)
-                    _latch(link).write_text(link.name)
-        except OSError as error:
-            reason += f"; it will not outlast this run, because {error}"
+        reason += latch([link.attachment.identity for link in self.links if link.profile and link.profile.physical])
         self._run.news.tell(Event(EMERGENCY_STOP, {"reason": reason, "by": by}))
 
     def reset(self, call: Call, _unit: Unit, _request: messages.Reset) -> None:
         for link in self.links:
+            unlatch(link.attachment.identity)
+        for link in self.links:
             link.send(Kind.RESET)
-            _latch(link).unlink(missing_ok=True)
         self.halt_event, self._run.arbiter.is_halted = None, False
         call.reply()
-
-
-def _latch(link: DeviceLink) -> Path:
-    return latches_folder() / link.attachment.identity

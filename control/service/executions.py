@@ -11,6 +11,7 @@ from reflexarc.control.arbiter.effects import Event
 from reflexarc.control.service.calls import Refusal
 from reflexarc.control.service.engine import Heard
 from reflexarc.control.service.functions import Function, tier_of
+from reflexarc.control.service.latest import Notices
 from reflexarc.control.service.units import Unit
 from reflexarc.drivers import frames
 from reflexarc.drivers.errors import UsageError
@@ -50,7 +51,7 @@ class Execution:
     cut: Event | None = None
     paused_devices: list[int] = field(default_factory=list)
     interrupted_by: list[str] = field(default_factory=list)
-    notices: list[dict[str, Any]] = field(default_factory=list)
+    notices: Notices = field(default_factory=Notices)
 
 
 class Executions:
@@ -208,7 +209,7 @@ class Executions:
         def on_settled(is_answered: bool) -> None:
             notice = {**event.detail, "event": event.name}
             for execution in () if is_answered else running:
-                execution.notices = [*execution.notices[-99:], notice]
+                execution.notices.append(notice)
             for unit in () if is_answered else {execution.unit for execution in running if execution.unit}:
                 unit.notices.append(notice)
 
@@ -257,7 +258,7 @@ class Executions:
                 use.holder.routine_priority = 0
                 self._run.devices.links[execution.routine[0]].tell(frames.DropRoutine(execution.serial))
         progress: dict[str, Any] = {"steps": heard.steps, "seconds": heard.seconds, "lost_receipts": heard.lost}
-        progress |= {"interrupted_by": execution.interrupted_by, "notices": execution.notices}
+        progress |= {"interrupted_by": execution.interrupted_by, "notices": list(execution.notices)}
         if execution.unit:
             reason = event.detail.get("reason", "")
             self._run.trace.record(

@@ -23,6 +23,8 @@ from reflexarc.reflex_engine.translator.memory import Memory
 if TYPE_CHECKING:
     from reflexarc.control.service.service import Service
 
+MAX_CODE_BYTES = 256 << 20
+_ALWAYS_FITTING_BYTES = 16 << 10  # so that no hoard keeps a reflex's program from moving
 _KEPT_FAULTS = 20
 _AWAITED = "it has not been compiled yet"
 
@@ -69,6 +71,15 @@ def tier_of(functions: list[Function]) -> dict[str, Any]:
     return next((function.tier for function in functions if not function.is_compiled), {"compiled": True})
 
 
+def check_room(size: int, taken: int, what: str) -> None:
+    if size > _ALWAYS_FITTING_BYTES and size + taken > MAX_CODE_BYTES:
+        raise UsageError(f"the run is at its limit of {MAX_CODE_BYTES >> 20} MB for {what}, with what they capture")
+
+
+def _size(definition: orders.Define, part: Part) -> int:
+    return len(definition.pickled) // len(definition.serials) + len(part.description)
+
+
 class Functions:
     def __init__(self, run: "Service") -> None:
         self._run = run
@@ -79,6 +90,7 @@ class Functions:
         self.faults: deque[str] = deque(maxlen=_KEPT_FAULTS)  # the latest, whoever was told of them
         self.prepared: set[tuple[str, int]] = set()  # where the functions are that `prepare` has compiled
         self._fact_readers: set[Function] = set()
+        self._bytes = 0
 
     @property
     def row_count(self) -> int:
@@ -89,6 +101,9 @@ class Functions:
             raise UsageError(f"the run is at its limit of {MAX_FUNCTIONS:,} conditions and controllers")
         serials = [next(self._serials) for _ in parcel.parts]
         definition = orders.Define(serials, [part.role for part in parcel.parts], parcel.pickled)
+        size = sum(_size(definition, part) for part in parcel.parts)
+        check_room(size, self._bytes, "conditions and controllers")
+        self._bytes += size
         if is_confined:
             self._run.quarantine.start_interpreters()
         self._tell_interpreter(is_confined, definition)
@@ -158,6 +173,7 @@ class Functions:
     def forget(self, function: Function) -> None:
         if self.by_serial.pop(function.serial, None):
             run = self._run
+            self._bytes -= _size(function.definition, function.part)
             run.trace.step("forget", function.serial)
             for meaning in ("controller", "log") if function.output else ():
                 run.trace.retire(meaning, function.serial)

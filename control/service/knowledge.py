@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from reflexarc.control.service.calls import Call
+from reflexarc.control.service.pace import Pace
 from reflexarc.control.service.units import Unit
 from reflexarc.drivers import frames
 from reflexarc.drivers.errors import UsageError, unknown_name
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 MAX_FACTS = 10_000
 MAX_FACTS_BYTES = 64 << 20
+FACT_BYTES_A_SECOND = 32 << 20
+_LARGEST_UNPACED_BYTES = 4096
 _CELL = struct.Struct("<dq")  # the tag of the fact's type, and where its slots are
 
 
@@ -49,6 +52,7 @@ class Facts:
         self._readers: Counter[str] = Counter()
         self._protected: set[str] = set()
         self._unshared: set[str] = set()  # changed since the translator last heard of them
+        self._pace = Pace(FACT_BYTES_A_SECOND)
 
     def set(self, call: Call, unit: Unit, request: messages.SetFact) -> None:
         name = request.name
@@ -57,7 +61,11 @@ class Facts:
             raise UsageError(f"the facts are at their limit of {MAX_FACTS:,} names or {MAX_FACTS_BYTES >> 20} MB")
         _check_unprotected("fact", name, self._protected, unit)
         self.store(name, request.value)
-        call.reply()
+        is_paced = len(request.value) > _LARGEST_UNPACED_BYTES and not self._run.turnstile.is_locked
+        if is_paced and (wait := self._pace.take(len(request.value))):  # each is copied to several processes
+            call.timer = self._run.reactor.timers.after(wait, call.reply)
+        else:
+            call.reply()
 
     def drop(self, call: Call, unit: Unit, request: messages.DropFact) -> None:
         _check_unprotected("fact", request.name, self._protected, unit)
@@ -82,6 +90,8 @@ class Facts:
         self._run.engine.tell_interpreters(order)
         self._run.plan.set("plan", facts_changed=True)
         self._unshared.add(name)
+        if len(self._unshared) > MAX_FACTS:  # names that come and go
+            self.share_with_translator()
         tag = self._write_cell(order)
         if self._tags.pop(name, 0.0) != tag:
             self._run.functions.on_fact_retyped(name)

@@ -10,8 +10,9 @@ from reflexarc.control.arbiter.effects import Event
 from reflexarc.control.service.calls import Call
 from reflexarc.control.service.engine import Heard
 from reflexarc.control.service.executions import Execution
-from reflexarc.control.service.functions import Function, tier_of
+from reflexarc.control.service.functions import Function, check_room, tier_of
 from reflexarc.control.service.units import Unit
+from reflexarc.drivers.errors import UsageError
 from reflexarc.reflex_engine.plan import Source
 from reflexarc.reflex_engine.plan_writer import Rows
 from reflexarc.reflex_engine.tree import Does, Node, Reflex
@@ -41,6 +42,10 @@ class _Planted:
     fault: str = ""
 
 
+def _size(request: messages.SetReflex) -> int:
+    return len(request.program.pickled or b"") if request.program else 0
+
+
 class Nodes:
     def __init__(self, run: "Service") -> None:
         self._run = run
@@ -49,6 +54,7 @@ class Nodes:
         self._probes = itertools.count(1)
         self._listings: list[tuple[Call, messages.ListReflexes]] = []
         self._count = 0  # of those with a condition
+        self._bytes = 0
 
     def row_of(self, node: Node | None) -> int:
         planted = self._planted.get(node.serial) if node else None
@@ -70,8 +76,11 @@ class Nodes:
             is_protected=unit.holder.is_protected,
         )
         run.arbiter.tree.check(reflex)
+        replaced = run.arbiter.tree.nodes.get(request.name)
+        freed = _size(self._planted[replaced.serial].request) if replaced else 0
+        check_room(_size(request), self._bytes - freed, "nodes' programs")
         condition = [] if isinstance(when, str) else run.functions.define(when, unit.is_confined)
-        control = run.functions.define(request.control.parcel, unit.is_confined) if request.control else []
+        control: list[Function] = []
 
         def plant() -> None:
             node = run.arbiter.set_reflex(reflex, unit.holder)
@@ -83,6 +92,11 @@ class Nodes:
             for function in (*condition, *control):
                 run.functions.forget(function)
 
+        try:
+            control += run.functions.define(request.control.parcel, unit.is_confined) if request.control else []
+        except UsageError:
+            forget()
+            raise
         call.on_abandon = forget
         run.when_ready(call, unit, [*control, *condition], plant, forget)
 
@@ -93,6 +107,7 @@ class Nodes:
             self._uproot(old, keeps_row=planted.condition is not None)
             planted.row = old.row
         self._planted[node.serial] = planted
+        self._bytes += _size(request)
         run.trace.on_node(node, planted.condition.part if planted.condition else None)
         if not planted.condition:
             return
@@ -133,6 +148,7 @@ class Nodes:
 
     def _uproot(self, planted: _Planted, keeps_row: bool = False) -> None:
         run = self._run
+        self._bytes -= _size(planted.request)
         if execution := planted.execution:
             run.executions.cut(execution, Event("cancelled")) if execution.use else run.executions.discard(execution)
             self._set_response(planted, None)

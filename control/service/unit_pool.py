@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from reflexarc.control.printing import printable
 from reflexarc.control.service.calls import Call, Line
 from reflexarc.control.service.forks import Forks
+from reflexarc.control.service.pace import Pace
 from reflexarc.drivers.kernel import describe_exit
 from reflexarc.units.connection import new_key
 from reflexarc.units.entries import MAX_OUTPUT_CHARS
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from reflexarc.control.service.service import Service
 
 SPARES = 2
+OUTPUT_BYTES_A_SECOND = 1 << 20
+_LEAST_REST_SECONDS = 0.02
 _CHECK_SECONDS, _STARTING_CHECKS = 0.5, 4
 _REFILL_SECONDS = 0.01  # forking takes a core for a while, which the unit that has just started needs more
 
@@ -33,6 +36,7 @@ class UnitProcess:
         self.waiting: Call | None = None  # for its assignment
         self._run, self._is_confined, self._tell_pool = run, forks.walls is not None, on_exit
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._pace, self._is_resting = Pace(OUTPUT_BYTES_A_SECOND), False
         self._pipe, theirs = os.pipe()
         os.set_blocking(self._pipe, False)
         self.forked = forks.fork("unit", [theirs], [str(run.folder), self.key, os.getpid()], self._exited)
@@ -67,6 +71,21 @@ class UnitProcess:
             text = printable(text.expandtabs()) if self._is_confined else text
             self.output = (self.output + text)[-MAX_OUTPUT_CHARS:]
             self._run.news.print(text)
+            if (wait := self._pace.take(len(data))) > _LEAST_REST_SECONDS and not self._is_resting:
+                self._rest(wait)
+
+    def _rest(self, seconds: float) -> None:
+        """Its pipe fills, and its `print` waits, as it would for a slow terminal."""
+
+        def go_on() -> None:
+            self._is_resting = False
+            if self._pipe >= 0:
+                self._run.reactor.watch(self._pipe, self.read_output)
+
+        if not self._run.turnstile.is_locked:  # in a repeatable run, the wall clock must hold no unit up
+            self._is_resting = True
+            self._run.reactor.forget(self._pipe)
+            self._run.reactor.timers.after(min(seconds, 1.0), go_on)
 
     def _close_pipe(self) -> None:
         if self._pipe >= 0:

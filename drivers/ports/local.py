@@ -1,12 +1,17 @@
 """The port to a run on this computer: one socket to its cycle, and one to its arbiter."""
 
+import contextlib
 import os
 import socket
 
-from reflexarc.drivers.frames import CYCLE_KINDS, MAX_FRAME_BYTES
+from reflexarc.drivers.errors import DeviceError
+from reflexarc.drivers.frames import CYCLE_KINDS, MAX_FRAME_BYTES, Kind
+from reflexarc.drivers.mailbox import TOO_MANY_EVENTS
 from reflexarc.drivers.ports.port import LinkClosedError, Port
 
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
+_LAST_WORDS_SECONDS = 1.0
+_UNREAD_BYTES = 208 << 10  # the most that Linux allows by default; it doubles this, and counts 768 for a short frame
 
 
 def frame_sockets() -> tuple[socket.socket, socket.socket]:
@@ -14,15 +19,22 @@ def frame_sockets() -> tuple[socket.socket, socket.socket]:
 
 
 class LocalPort(Port):
+    """A message that does not fit may be one that a stop node answers, so losing it is a fault of the device."""
+
     def __init__(self, to_cycle: int, to_arbiter: int) -> None:
         self._cycle, self._arbiter = socket.socket(fileno=to_cycle), socket.socket(fileno=to_arbiter)
         # All that the arbiter has sent comes first, so that a pause or an emergency stop goes before a command.
         self.readers = [to_arbiter, to_cycle]
         self._buffer = memoryview(bytearray(MAX_FRAME_BYTES))
+        self._has_lost_message = False
+        self._last_words: dict[int, bytes] = {}  # an emergency stop and a fault that did not fit, by kind
+        self._arbiter.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _UNREAD_BYTES)
         for link in (self._cycle, self._arbiter):
             link.set_inheritable(False)
 
     def receive(self, ready: list[int]) -> list[bytes]:
+        if self._has_lost_message:
+            raise DeviceError(TOO_MANY_EVENTS)
         for link in self.readers:
             if link in ready:
                 try:
@@ -37,9 +49,17 @@ class LocalPort(Port):
     def send(self, frame: bytes) -> None:
         try:
             (self._cycle if frame[1] in CYCLE_KINDS else self._arbiter).send(frame, _DONT_WAIT)
-        except (BlockingIOError, ConnectionError):
+        except BlockingIOError:
+            self._has_lost_message |= frame[1] == Kind.MESSAGE
+            if frame[1] in (Kind.HALT, Kind.FAULT):
+                self._last_words[frame[1]] = frame
+        except ConnectionError:
             return
 
     def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._arbiter.settimeout(_LAST_WORDS_SECONDS)
+            for frame in self._last_words.values():
+                self._arbiter.send(frame)
         for link in (self._cycle, self._arbiter):
             link.close()
