@@ -9,6 +9,7 @@ import typer
 
 from reflexarc.control.options import ROBOT_HELP, BudgetOption, DriverArguments, driver_arguments
 from reflexarc.drivers.errors import UsageError
+from reflexarc.drivers.extras import require_extra
 
 PEER_PARTS = (
     *("judging", "arrays", "latency", "links", "load", "lateness"),
@@ -59,6 +60,7 @@ def bench(
             or peers
         ):
             raise UsageError("--faults and --soak each go alone, on a device of their own, with no FILE or --robot")
+        require_extra("peers", "psutil")
         from reflexarc.bench.faults.report import run_faults, run_soak
 
         if soak is not None:

@@ -28,6 +28,7 @@ from reflexarc.control.options import (
 from reflexarc.control.printing import printable
 from reflexarc.control.trace import commands as trace_commands
 from reflexarc.drivers.errors import DeviceError, UsageError
+from reflexarc.drivers.extras import require_extra
 
 COMMANDS = "reflexarc.commands"
 FAILED, MISUSED = 1, 2
@@ -92,8 +93,7 @@ def watch() -> None:
 
     Space is the emergency stop, and Ctrl+R resets it; p pauses the programs, r resumes them, and q leaves.
     """
-    if not _has_viewer():
-        raise UsageError('watching needs Textual: pip install ".[watch]"')
+    require_extra("watch", "textual")
     from reflexarc.control.live import choose_run
     from reflexarc.control.watch.app import Viewer
 

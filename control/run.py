@@ -9,7 +9,6 @@ import pkgutil
 import shutil
 import socket
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -28,7 +27,7 @@ from reflexarc.control.timing import Timing
 from reflexarc.control.trace.store import new_trace_path
 from reflexarc.drivers.confinement import check_possible
 from reflexarc.drivers.errors import DeviceError, UsageError
-from reflexarc.drivers.folders import runs_folder, writing_runs_folder
+from reflexarc.drivers.folders import new_run_folder, runs_folder, writing_runs_folder
 from reflexarc.drivers.kernel import start_module
 from reflexarc.drivers.shipping import ship
 from reflexarc.reflex_engine.cycle_cache import is_cycle_compiled
@@ -228,8 +227,7 @@ def open_run(
     opened_library = _read_library(library) if library else None
     trace_path = _trace_path(trace)
     siblings = len(live_runs())
-    with writing_runs_folder(runs_folder()):
-        folder, key = Path(tempfile.mkdtemp(prefix=f"run-{os.getpid()}-", dir=runs_folder())), new_key()
+    folder, key = new_run_folder(f"run-{os.getpid()}-"), new_key()
     launch = Launch(
         devices=robot.devices,
         reactive_budget_ms=budget,

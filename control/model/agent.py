@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from reflexarc.control.library.settings import LibraryName
-from reflexarc.control.model.endpoints import Model, require
+from reflexarc.control.model.endpoints import Model
 from reflexarc.control.model.limits import Limits, Outcome
 from reflexarc.control.model.wording import word_outcome
 from reflexarc.control.robot_file import RobotName, find_robot
 from reflexarc.drivers.errors import UsageError
+from reflexarc.drivers.extras import require_extra
 
 _REFLECTION = Limits(turns=1, seconds=180.0)
 _REFLECTED_ON = ("finished", "episode_ended", "limit", "stalled")
@@ -39,7 +40,7 @@ class Agent:
         trace: str | Path | bool = True,
     ) -> None:
         model = Model(model) if isinstance(model, str) else model
-        require("agent", model.sdk, "PIL")
+        require_extra("agent", model.sdk, "PIL")
         from reflexarc.control.model.loop import PATIENCE_SECONDS
         from reflexarc.control.model.progress import Progress
         from reflexarc.control.model.session import Setup, open_session

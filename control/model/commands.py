@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from reflexarc.control.model.endpoints import Model, require
+from reflexarc.control.model.endpoints import Model
 from reflexarc.control.model.limits import Limits
 from reflexarc.control.options import (
     BudgetOption,
@@ -18,6 +18,7 @@ from reflexarc.control.options import (
     TrustOption,
     driver_arguments,
 )
+from reflexarc.drivers.extras import require_extra
 
 _MODEL_HELP = (
     "claude-... goes through Anthropic's SDK and all else through OpenAI's; anthropic:NAME or openai:NAME decides."
@@ -123,7 +124,7 @@ def mcp(
     no_trace: NoTraceOption = False,
 ) -> None:
     """Serve the robot to an MCP client, over stdio."""
-    require("mcp", "mcp", "PIL")
+    require_extra("mcp", "mcp", "PIL")
     from reflexarc.control.model.mcp_server import serve
     from reflexarc.control.model.session import Setup
     from reflexarc.control.robot_file import find_robot

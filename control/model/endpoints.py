@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import importlib.util
 import os
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -12,6 +11,7 @@ from urllib.parse import urlsplit
 
 from reflexarc.control.model.talk import Endpoint, EndpointError
 from reflexarc.drivers.errors import UsageError
+from reflexarc.drivers.extras import require_extra
 
 _SDKS = ("anthropic", "openai")
 _NO_KEY = "none"  # the SDKs insist on a key, and a local server wants none
@@ -65,14 +65,8 @@ def _is_web_address(url: str) -> bool:
         return False
 
 
-def require(extra: str, *modules: str) -> None:
-    for module in modules:
-        if importlib.util.find_spec(module) is None:
-            raise UsageError(f'this needs the package {module}: pip install ".[{extra}]"')
-
-
 def open_endpoint(model: Model) -> Endpoint:
-    require("agent", model.sdk, "PIL")
+    require_extra("agent", model.sdk, "PIL")
     endpoint: Endpoint = importlib.import_module(f"{__package__}.{model.sdk}_endpoint").SdkEndpoint(model)
     return endpoint
 

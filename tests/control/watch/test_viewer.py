@@ -17,6 +17,7 @@ from reflexarc.control.robot_file import find_robot
 from reflexarc.control.run import Run, open_run
 from reflexarc.control.watch.app import Viewer
 from reflexarc.drivers.errors import UsageError
+from reflexarc.drivers.extras import missing_extra
 from reflexarc.units import messages
 
 TREE = """
@@ -167,6 +168,6 @@ def test_on_a_terminal_the_demo_opens_in_it_and_leaves_its_story_behind():
 def test_it_says_what_it_lacks():
     without_textual = "import sys; sys.modules['textual'] = None; from reflexarc.control.cli import main; main()"
     done = subprocess.run([sys.executable, "-Pc", without_textual, "watch"], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (2, 'reflexarc: watching needs Textual: pip install ".[watch]"\n')
+    assert (done.returncode, done.stderr) == (2, f"reflexarc: {missing_extra('watch', 'textual')}\n")
     done = command_line("watch")
     assert (done.returncode, done.stderr) == (2, "reflexarc: there is no live run\n")
