@@ -1,6 +1,5 @@
 """Runs a program with every branch of its tree open and nothing driven, and samples what that costs."""
 
-import functools
 import tempfile
 import time
 from dataclasses import dataclass, field
@@ -11,13 +10,14 @@ from reflexarc.control.program_run import load_program
 from reflexarc.control.robot_file import find_robot
 from reflexarc.control.run import Run, open_run
 from reflexarc.control.timing import Timing
+from reflexarc.drivers.driver import EPISODE_ENDED
 from reflexarc.drivers.errors import DeviceError
 from reflexarc.drivers.shipping import ship
 from reflexarc.reflex_engine.plan import MAX_FUNCTIONS
 from reflexarc.units import messages
 from reflexarc.units.connection import RunEndedError
 from reflexarc.units.motion import sleep
-from reflexarc.units.outcomes import REACTIVE_FAULT
+from reflexarc.units.outcomes import REACTIVE_FAULT, Escalation
 
 _POLL_SECONDS = 0.02
 _STEADY_SECONDS = 0.3
@@ -69,7 +69,7 @@ class _Sampler:
         run, layout = self._run, self._run.operator.layout
         unit = run.start_program(program, name)
         if layout.profile.step_seconds:  # its time stands still unless somebody waits for it
-            pacer = messages.Program(ship(functools.partial(sleep, _FOREVER_SECONDS), ""))
+            pacer = messages.Program(ship(_keep_time_moving, ""))
             run.start_program(pacer, "the bench")
         self._await_compiling(unit)
         for samples in self._nodes.values():
@@ -119,6 +119,15 @@ class _Sampler:
         told = [event.detail["reason"] for event in self._run.events if event.name == REACTIVE_FAULT]
         untold = [fault for fault in self._overview["faults"] if not any(fault in text for text in told)]
         return list(dict.fromkeys([*told, *untold, *_hindrances(self._overview)]))
+
+
+def _keep_time_moving() -> None:
+    while True:
+        try:
+            sleep(_FOREVER_SECONDS)
+        except Escalation as cut:
+            if cut.event != EPISODE_ENDED:
+                raise
 
 
 def _hindrances(overview: dict[str, Any]) -> list[str]:

@@ -44,6 +44,8 @@ def explain(error: BaseException) -> str:
         return f"{type(error).__name__}: {error.msg} ({error.filename}, line {error.lineno})"
     ours = isinstance(error, UsageError | DeviceError)
     text = str(error) if ours else f"{type(error).__name__}: {error}".removesuffix(": ")
+    if isinstance(error, AttributeError) and error.name == "reactive":
+        text += "; a class has it if it derives from reflexarc.Skill"
     places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     for filename, line in reversed(places):
         if is_users_file(filename):

@@ -19,7 +19,7 @@ from reflexarc.drivers.slots import encode_plain
 from reflexarc.reflex_engine.layout import Layout
 from reflexarc.reflex_engine.pictures import Pictures
 from reflexarc.units import messages, pieces
-from reflexarc.units.outcomes import Escalation
+from reflexarc.units.outcomes import raised_for
 
 
 class RunEndedError(RuntimeError):
@@ -84,7 +84,7 @@ class Connection:
             raise UsageError(f"the call takes {len(message):,} bytes, over the limit of {pieces.MAX_MESSAGE_BYTES:,}")
         reply = self._exchange(self._free_line(), ticket, message)
         if reply.event:
-            raise Escalation(*reply.event)
+            raise raised_for(*reply.event)
         if reply.error is not None:
             raise UsageError(reply.error)
         return reply.value

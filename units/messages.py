@@ -1,5 +1,6 @@
 """The requests that units and operators make of a run, and its replies."""
 
+import os
 from typing import Any, Literal
 
 import msgspec
@@ -71,6 +72,19 @@ class CloseStream(Request):
 
 class Sleep(Request):
     seconds: float
+
+
+class BeginLimit(Request):
+    """After so many seconds, the calling thread's move or wait ends with `OUT_OF_TIME`."""
+
+    number: int
+    seconds: float
+
+
+class EndLimit(Request):
+    """The reply is the seconds that were left."""
+
+    number: int
 
 
 class Abandon(Request):
@@ -326,6 +340,7 @@ class PauseModel(OperatorRequest):
     """The reply says whether it is paused now. `None` only asks that."""
 
     is_paused: bool | None
+    pid: int = msgspec.field(default_factory=os.getpid)  # the caller's
 
 
 class Invoke(OperatorRequest):

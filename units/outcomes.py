@@ -10,6 +10,7 @@ DEVICE_FAULT = "DEVICE_FAULT"
 REACTIVE_FAULT = "REACTIVE_FAULT"
 CHANNEL_CONFLICT = "CHANNEL_CONFLICT"
 ENTRY_FAILED = "ENTRY_FAILED"
+OUT_OF_TIME = "OUT_OF_TIME"  # no program sees this name
 
 
 class Escalation(Exception):
@@ -25,6 +26,17 @@ class Escalation(Exception):
 
 class Cancelled(BaseException):
     """Raised in a unit that is cancelled. `except Exception` does not catch it, so the unit cannot carry on."""
+
+
+class OutOfTime(Cancelled):
+    """Cancels one try of a closed loop, whose time limit has the number `limit`."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+
+
+def raised_for(event: str, detail: dict[str, Any]) -> BaseException:
+    return OutOfTime(detail["limit"]) if event == OUT_OF_TIME else Escalation(event, detail)
 
 
 class Event(dict[str, Any]):

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from reflexarc.drivers.driver import EPISODE_ENDED
 from reflexarc.drivers.errors import UsageError
-from reflexarc.units import messages
+from reflexarc.units import arguments, messages
 from reflexarc.units.connection import RunEndedError, current
 from reflexarc.units.outcomes import Cancelled, Escalation
 from reflexarc.units.reflexes import drop_reflex, reflexes, set_reflex
+from reflexarc.units.time_limit import TimeLimit
 
 Skilled = TypeVar("Skilled")
 
@@ -68,8 +69,8 @@ class ClosedLoop(Skill, metaclass=_RunsWhenCalled):
     """Fill in `do` and `check`. Calling the class runs it and gives a `Result`.
 
     Its keyword arguments land on `self`. So do positional ones: as `self.args`, and under the names that the class
-    annotates, in order. An exception in `catches` fails the try; any other ends the program. No try begins after
-    `max_seconds`.
+    annotates, in order. An exception in `catches` fails the try; any other ends the program. After `max_seconds`
+    in all, the try under way is cancelled, and is the last.
     """
 
     tries: int = 3
@@ -110,14 +111,16 @@ class ClosedLoop(Skill, metaclass=_RunsWhenCalled):
         """Make the tries. Calling the class does this."""
         self.detail = dict(getattr(self, "detail", None) or {})
         began, number = _now(), 0
+        limit = TimeLimit(arguments.optional_seconds("max_seconds", self.max_seconds))
         reason: str | None = None
         is_last = False
         while not is_last:
             number, try_began = number + 1, _now()
-            reason, is_last = self._try(reason)
+            last_reason, reason = reason, f"it ran out of max_seconds ({self.max_seconds})"
+            with limit:
+                reason, is_last = self._try(last_reason)
             ended = _now()
-            is_out_of_time = self.max_seconds is not None and ended - began >= self.max_seconds
-            is_last |= reason is None or number >= self.tries or is_out_of_time
+            is_last |= reason is None or number >= self.tries or limit.has_run_out
             step = {"skill": type(self).__name__, "try": number, "ok": reason is None, "reason": reason}
             current().request(messages.Tell("skill_step", {**step, "seconds": ended - try_began}))
         return Result(ok=reason is None, reason=reason, tries=number, seconds=_now() - began, detail=self.detail)

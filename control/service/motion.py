@@ -9,6 +9,7 @@ from reflexarc.control.arbiter.effects import Event
 from reflexarc.control.service.calls import Call, Refusal
 from reflexarc.control.service.executions import FINISHED, Execution
 from reflexarc.control.service.functions import Function
+from reflexarc.control.service.time_limits import interrupt
 from reflexarc.control.service.units import Unit
 from reflexarc.drivers import frames
 from reflexarc.drivers.errors import UsageError
@@ -47,7 +48,8 @@ class Motion:
 
         def start(functions: list[Function]) -> None:
             self._executions.check_room()  # only now: many calls may have been waiting for the compiler
-            self._create(call, unit, Source.NOTHING, functions, request.control.max_seconds, is_granted=True)
+            wait = self._create(call, unit, Source.NOTHING, functions, request.control.max_seconds)
+            self._run.pause.let_wait(wait, unit)
 
         self._with_functions(call, unit, request.control, start)
 
@@ -62,7 +64,7 @@ class Motion:
                 run.functions.forget(function)
 
         call.on_abandon = forget
-        run.when_ready(call, unit, functions, lambda: start(functions), forget)
+        run.reception.when_ready(call, unit, functions, lambda: start(functions), forget)
 
     def act(self, call: Call, unit: Unit, request: messages.Act) -> None:
         self._check_may_move(unit)
@@ -87,9 +89,9 @@ class Motion:
         self._begin_sleep(call, unit)
         if self._run.layout.profile.step_seconds:  # only the cycle knows that time exactly
             self._executions.check_room()
-            self._create(call, unit, Source.NOTHING, [], request.seconds, is_granted=True)
+            self._run.pause.let_wait(self._create(call, unit, Source.NOTHING, [], request.seconds), unit)
         else:
-            call.timer = self._run.timers.after(request.seconds, call.reply)
+            call.timer = self._run.pause.after(unit, request.seconds, call.reply)
 
     def _create(
         self,
@@ -124,9 +126,7 @@ class Motion:
         elif not is_repeat:
             unit.unraised = event
         for call in calls:
-            call.escalate(event)
-            if call.on_abandon:
-                call.on_abandon()
+            interrupt(call, event)
         if not is_repeat:
             tells_model = event.name == PREEMPTED and not unit.holder.node and not unit.restarts
             run.arbiter.raise_event(
@@ -136,6 +136,14 @@ class Motion:
     def _on_background_end(self, unit: Unit, event: Event | None) -> None:
         if event and event.name != "cancelled" and not unit.is_ending:
             self._raise_in(unit, event, [call for call in unit.sleepers if call.is_open])
+
+    def wake_sleepers(self, event: Event) -> None:
+        """Before all executions are cut. A unit with a hold or a stream hears of it when that ends."""
+        for unit in self._run.units.running.values():
+            will_hear = any(use.is_hold or use.id in self._streams for use in unit.holder.uses)
+            for call in () if will_hear or unit.holder.is_protected else unit.sleepers:
+                if call.is_open:
+                    interrupt(call, event)
 
     @staticmethod
     def _raise_unraised(unit: Unit) -> None:
@@ -172,6 +180,7 @@ class Motion:
                 span = slice(place.offset, place.offset + place.input.slots)
                 held[span], held[layout.input_slots + place.index] = command[span], 1.0
                 self._run.plan.write_heap(execution.decided, held.tobytes())
+                self._run.limits.note_hold(call, unit, execution)
         call.reply()
 
     def _start_hold(self, unit: Unit, channel: int) -> tuple[Execution, np.ndarray]:

@@ -27,7 +27,7 @@ class Quarantine:
             scratch.mkdir(exist_ok=True)
             readable = (*self._readable, *map(str, ring_paths(run.folder)))
             self.forks = Forks(run.reactor, run.folder, [], Walls(self.are_walls_required, str(scratch), readable))
-            run.start_interpreters(self.forks, is_confined=True)
+            run.recovery.start_interpreters(self.forks, is_confined=True)
         return self.forks
 
     def start_pool(self) -> UnitPool:

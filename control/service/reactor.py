@@ -63,6 +63,33 @@ class Timers:
             callback()
 
 
+class Countdown(Timer):
+    """A timer that can stand still."""
+
+    def __init__(self, timers: Timers, seconds: float, callback: Callback) -> None:
+        super().__init__(callback)
+        self.left = seconds  # when it last stood still
+        self._timers, self._due = timers, 0.0
+        self._timer: Timer | None = None
+
+    def set_running(self, is_running: bool) -> None:
+        if is_running and self.callback and not self._timer:
+            self._due, self._timer = self._timers.now() + self.left, self._timers.after(self.left, self._fire)
+        elif self._timer and not is_running:
+            self._timer.cancel()
+            self._timer, self.left = None, max(0.0, round(self._due - self._timers.now(), 9))
+
+    def cancel(self) -> None:
+        self.set_running(False)
+        super().cancel()
+
+    def _fire(self) -> None:
+        callback = self.callback
+        assert callback
+        self.cancel()
+        callback()
+
+
 class Reactor:
     def __init__(self) -> None:
         self.timers = Timers(time.monotonic)

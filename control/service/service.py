@@ -1,59 +1,52 @@
-"""A run in progress: it takes each request and report to the part that answers it, and carries out the effects."""
+"""A run in progress: its parts, one turn of its loop, and the way from the cycle's reports to the rules' effects."""
 
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-
-import msgspec
 
 from reflexarc.control.arbiter import effects
 from reflexarc.control.arbiter.body import Holder
 from reflexarc.control.arbiter.effects import Event
 from reflexarc.control.arbiter.rules import Arbiter
 from reflexarc.control.launch import Launch
-from reflexarc.control.service.calls import Call, Desk, Refusal
+from reflexarc.control.service.calls import Call, Desk
 from reflexarc.control.service.device_link import DeviceLink
 from reflexarc.control.service.devices import Devices
 from reflexarc.control.service.digest import Digest
 from reflexarc.control.service.engine import Engine, Heard
 from reflexarc.control.service.executions import Executions
 from reflexarc.control.service.forks import Forks
-from reflexarc.control.service.functions import Function, Functions
+from reflexarc.control.service.functions import Functions
+from reflexarc.control.service.handles import Handles
 from reflexarc.control.service.knowledge import Facts, Senses
 from reflexarc.control.service.motion import Motion
 from reflexarc.control.service.news import Newsdesk
 from reflexarc.control.service.nodes import Nodes
 from reflexarc.control.service.overview import Overview
+from reflexarc.control.service.pause import Pause
 from reflexarc.control.service.player import Player
 from reflexarc.control.service.quarantine import Quarantine
 from reflexarc.control.service.questions import Questions
-from reflexarc.control.service.reactor import Callback, Reactor, Timers
-from reflexarc.control.service.routes import routes
+from reflexarc.control.service.reactor import Reactor, Timers
+from reflexarc.control.service.reception import Reception
+from reflexarc.control.service.recovery import Recovery
+from reflexarc.control.service.time_limits import TimeLimits
 from reflexarc.control.service.tracing import RecorderProcess, Tracing
 from reflexarc.control.service.turnstile import Turnstile
 from reflexarc.control.service.unit_pool import UnitPool
 from reflexarc.control.service.units import Unit, Units
-from reflexarc.control.service.vetting import vet
 from reflexarc.control.trace.notes import Begin
 from reflexarc.drivers.driver import EPISODE_ENDED
-from reflexarc.drivers.errors import UsageError
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.layout import Layout
 from reflexarc.reflex_engine.plan import LEASE_SECONDS
 from reflexarc.reflex_engine.plan_writer import PlanWriter, write_robot
 from reflexarc.reflex_engine.reports import News
-from reflexarc.units import messages
-from reflexarc.units.outcomes import COMMAND_REFUSED, REACTIVE_FAULT
 
 _RENEWAL_SECONDS = LEASE_SECONDS / 5
-_PUT_OFF_BY_A_PAUSE = (
-    *(messages.SetReflex, messages.DropReflexes, messages.SetFact, messages.DropFact),
-    *(messages.DefineSense, messages.DropSense, messages.Spawn, messages.Send, messages.Cancel),
-)
 
 
 @dataclass(frozen=True)
@@ -104,24 +97,26 @@ class Service:
         self.quarantine = Quarantine(self, launch.confinement)
         self.questions, self.digest = Questions(), Digest(self.arbiter.tree)
         self.operator = Unit(Holder(0, "the operator", is_protected=False), "operator", key=launch.key)
+        self.pause, self.limits, self.handles = Pause(self), TimeLimits(self), Handles(self)
+        self.recovery = Recovery(self)
         self.timing_calls: list[Call] = []
 
-        self._routes = routes(self)
+        self.reception = Reception(self)
+        self.when_ready = self.reception.when_ready
         self._tickets = itertools.count(1)
         self._on_settled: dict[int, Callable[[bool], None]] = {}
         self._told_cycle: dict[str, float] = {}
         self._renewed_at = 0.0
         self._has_unsettled_edges = False
-        self._put_off: list[tuple[Call, Unit, messages.Request]] = []  # by the operator's pause
         engine.observer = self
         engine.reactive.post(setup)
-        self.start_interpreters(parts.forks, is_confined=False)
+        self.recovery.start_interpreters(parts.forks, is_confined=False)
 
     def turn(self) -> None:
         """Wait for something to happen, and do all that follows from it."""
         self._publish()
         self.reactor.wait(self._patience())
-        self.desk.take_requests(self._handle)
+        self.desk.take_requests(self.reception.handle)
         self.timers.fire()
 
     def _patience(self) -> float:
@@ -161,72 +156,6 @@ class Service:
             if self._told_cycle.get(name) != value:
                 self._told_cycle[name] = value
                 self.plan.set("plan", 0, **{name: value})
-
-    # Requests.
-
-    def _handle(self, call: Call, request: messages.Request) -> None:
-        is_operator = call.key == self.operator.key
-        unit = self.operator if is_operator else self.units.by_key.get(call.key)
-        if isinstance(request, messages.Describe):
-            call.reply(self.setup.layout)
-        elif isinstance(request, messages.Ready) and (pool := self._pool_starting(call.key)):
-            pool.on_ready(call)
-        elif not unit or isinstance(request, messages.Ready):
-            call.refuse("this unit has ended")
-        elif isinstance(request, messages.OperatorRequest) and not is_operator:
-            call.refuse("only the operator may do that")
-        elif isinstance(request, messages.Call) and self.setup.is_rehearsal:
-            call.escalate(Event(COMMAND_REFUSED, {"reason": "a routine is not run while a tree is being benched"}))
-        elif not unit.is_confined or self._guarded(call, lambda: vet(request, self.layout)):
-            self._route(call, unit, request)
-
-    def _pool_starting(self, key: int) -> UnitPool | None:
-        return next((pool for pool in (self.pool, self.quarantine.pool) if pool and pool.is_starting(key)), None)
-
-    def _route(self, call: Call, unit: Unit, request: messages.Request) -> None:
-        is_paused = self.arbiter.body.is_model_paused and unit.is_confined and not unit.holder.node
-        if is_paused and isinstance(request, _PUT_OFF_BY_A_PAUSE):  # or a new node could move the robot for it
-            self._put_off = [*(waiting for waiting in self._put_off if waiting[0].is_open), (call, unit, request)]
-            self.turnstile.rest(unit.id)
-        else:
-            self._guarded(call, lambda: self._routes[type(request)](call, unit, request))
-            self.settle()
-
-    def pause_model(self, call: Call, _operator: Unit, request: messages.PauseModel) -> None:
-        if request.is_paused is not None:
-            self.arbiter.body.is_model_paused = request.is_paused
-            put_off, self._put_off = self._put_off, []
-            for waiting in put_off:
-                if waiting[0].is_open:
-                    self._route(*waiting)
-        call.reply(self.arbiter.body.is_model_paused)
-
-    @staticmethod
-    def _guarded(call: Call, handler: Callback) -> bool:
-        try:
-            handler()
-        except UsageError as error:
-            call.refuse(str(error))
-        except Refusal as refusal:
-            call.escalate(refusal.event)
-        else:
-            return True
-        return False
-
-    def when_ready(self, call: Call, unit: Unit, functions: list[Function], proceed: Callback, undo: Callback) -> None:
-        """Go on with a call at once, or when its functions are compiled if that is expected of them.
-
-        A repeatable run always waits, since compiled and interpreted sums can differ in their last bit.
-        """
-
-        def go_on() -> None:
-            self.turnstile.occupy(unit.id)
-            if call.is_open and not self._guarded(call, proceed):
-                undo()
-
-        self.turnstile.occupy(unit.id, is_capped=False)
-        prepared = [function for function in functions if function.origin in self.functions.prepared]
-        self.functions.when_translated(functions if self.turnstile.is_locked else prepared, go_on)
 
     # The arbiter's effects.
 
@@ -314,46 +243,8 @@ class Service:
             self.functions.on_answer(answer)
 
     def on_reactive_lost(self, how: str, running: int) -> None:
-        """Make the devices safe, end every execution, and start another process with the tree as it is."""
-        if self.player:
-            self.player.give_up(f"the replay cannot go on: its reactive process {how}")
-        for link in self.devices.links:
-            link.reconnect("it is being connected to a new reactive process")
-        event = Event(REACTIVE_FAULT, {"reason": f"the reactive process {how}, and is being started again"})
-        self.engine.start_reactive()
-        self.engine.reactive.post(self.setup)
-        self.engine.reactive.post(self.senses.order)
-        self.facts.share_with_translator(everything=True)
-        self.nodes.forget_results()
-        self.executions.end_all(event)
-        self.arbiter.raise_event(event)
-        self.functions.translate_again(lambda part: True)
-        if culprit := self.functions.by_serial.get(running):
-            self.functions.fault(culprit, f"the reactive process {how} while running it")
-        if step := self.layout.profile.step_seconds:
-            self.plan.set("devices", 0, steps=round(self.cycle_time / step))
         self._told_cycle.clear()
-        self.plan.write_all_again()
-
-    def start_interpreters(self, forks: Forks, is_confined: bool) -> None:
-        briefing, on_lost = partial(self._briefing, is_confined), partial(self._on_interpreter_lost, is_confined)
-        self.engine.interpreters[is_confined].start(forks, briefing, on_lost)
-
-    def _briefing(self, is_confined: bool) -> Iterable[orders.Order]:
-        # At real-time priority, confined code could take the processor from the cycle.
-        yield msgspec.structs.replace(self.setup, is_realtime=self.setup.is_realtime and not is_confined)
-        yield self.senses.order
-        yield from self.facts.orders_for_interpreter()
-        yield from self.units.orders_for_interpreter()
-        yield from self.functions.orders_for_interpreter(is_confined)
-
-    def _on_interpreter_lost(self, is_confined: bool) -> None:
-        """A controller must not carry on with its memory silently set back."""
-        for execution in list(self.executions.by_serial.values()):
-            for function in execution.functions if execution.use else ():
-                has_memory = function.part.has_memory or function.part.shares_memory
-                if has_memory and function.is_confined == is_confined and not function.is_compiled:
-                    self.functions.fault(function, "its memory was lost with the interpreter, which had to be replaced")
+        self.recovery.restart_reactive(how, running)
 
     # The end.
 

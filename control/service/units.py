@@ -1,4 +1,4 @@
-"""The run's units: starting them, their handles and messages, cancelling them, and their reports."""
+"""The run's units: starting them, cancelling them, and their reports."""
 
 import os
 from collections import deque
@@ -10,7 +10,8 @@ from reflexarc.control.arbiter.body import Holder
 from reflexarc.control.arbiter.effects import Event
 from reflexarc.control.service.calls import Call, Refusal
 from reflexarc.control.service.latest import Notices
-from reflexarc.control.service.reactor import Timer, Timers
+from reflexarc.control.service.reactor import Timer
+from reflexarc.control.service.time_limits import TimeLimit
 from reflexarc.control.service.unit_pool import UnitProcess
 from reflexarc.drivers.driver import EPISODE_ENDED
 from reflexarc.drivers.errors import UsageError
@@ -28,8 +29,6 @@ if TYPE_CHECKING:
 
 MAX_UNITS = 256  # with the model's program; the tree's own units are never refused
 MAX_CONFINED_UNITS = 32
-MAX_UNREAD_MESSAGES = 10_000  # of one unit
-MAX_UNREAD_BYTES = 256 << 20  # of all units
 KEPT_UNITS = 1_000  # of those that have ended, both spawned and the tree's
 KEPT_RESULT_BYTES = 256 << 20
 CANCEL_SECONDS = 5.0
@@ -61,6 +60,7 @@ class Unit:
     joiners: list[tuple[Call, "Unit"]] = field(default_factory=list)
     sleepers: list[Call] = field(default_factory=list)
     timers: list[Timer] = field(default_factory=list)
+    limits: dict[int, TimeLimit] = field(default_factory=dict)
     script: int | None = None  # if it is a script that has joined the run, a descriptor of its process
 
     @property
@@ -83,7 +83,7 @@ class Units:
         self.by_key: dict[int, Unit] = {}
         self.running: dict[int, Unit] = {}
         self._ended: dict[bool, dict[int, Unit]] = {True: {}, False: {}}  # by whether they were a node's
-        self._model: Unit | None = None
+        self.model: Unit | None = None
         self._awaiting_all: list[Call] = []
         self._result_bytes = 0
 
@@ -143,7 +143,7 @@ class Units:
 
     def _begin(self, call: Call, unit: Unit, request: messages.Spawn | messages.RunProgram) -> None:
         if request.max_seconds is not None:
-            limit = self._run.timers.after(request.max_seconds, lambda: self.cancel(unit, ends_as="timeout"))
+            limit = self._run.pause.after(unit, request.max_seconds, lambda: self.cancel(unit, ends_as="timeout"))
             unit.timers.append(limit)
         self.launch(unit, request.program)
         call.reply(unit.id)
@@ -152,12 +152,12 @@ class Units:
         kind = "setup" if request.is_protected else request.kind
         holder = self._run.arbiter.body.add(request.name, is_model=kind == "program", is_protected=request.is_protected)
         unit = self.add(holder, kind, request.is_confined)
-        self._model = unit if holder.is_model else self._model
+        self.model = unit if holder.is_model else self.model
         self._begin(call, unit, request)
 
     def enrol(self, call: Call, _operator: Unit, request: messages.Enrol) -> None:
         reactor, process = self._run.reactor, os.pidfd_open(request.pid)
-        unit = self._model = self.add(self._run.arbiter.body.add(request.name, is_model=True))
+        unit = self.model = self.add(self._run.arbiter.body.add(request.name, is_model=True))
         unit.key, unit.pid = new_key(), request.pid
         self.by_key[unit.key] = unit
         unit.script = process
@@ -191,7 +191,7 @@ class Units:
             os.close(unit.script)
         self.by_key.pop(unit.key, None)
         run.turnstile.leave(unit.id)
-        for timer in unit.timers:
+        for timer in (*unit.timers, *(limit.countdown for limit in unit.limits.values())):
             timer.cancel()
         ended, error = unit.cancelled_as or end.ended, end.error
         if ended == "timeout":
@@ -220,8 +220,7 @@ class Units:
         ended[unit.id] = self.running.pop(unit.id)
         if len(ended) > KEPT_UNITS:
             self._forget(next(iter(ended.values())))
-        for joiner, caller in unit.joiners:
-            joiner.reply(self._state(unit, caller))
+        self._run.handles.answer_joiners(unit)
         unit.joiners = []  # or it would keep them, and their results, from being forgotten
         self._result_bytes += len(unit.result or b"")
         if self._result_bytes > KEPT_RESULT_BYTES:
@@ -264,101 +263,12 @@ class Units:
                 self.cancel(unit, ends_as=EPISODE_ENDED)
         call.reply()
 
-    # Handles.
-
-    def _find(self, number: int) -> Unit:
+    def find(self, number: int) -> Unit:
         unit = self.running.get(number) or self._ended[False].get(number) or self._ended[True].get(number)
         if not unit:
             kept = f"the last {KEPT_UNITS:,} that ended, and {KEPT_RESULT_BYTES >> 20} MB of their results"
             raise UsageError(f"there is no unit {number}: a run remembers only {kept}")
         return unit
-
-    def _state(self, unit: Unit, caller: Unit) -> tuple[dict[str, Any], Value | None]:
-        holder, report = unit.holder, unit.report
-        if unit.process and unit.process.forked.pid:
-            unit.pid = unit.process.forked.pid
-        state = {
-            "id": unit.id,
-            "name": unit.name,
-            "kind": unit.kind,
-            "parent": self._model.id if self._model and not holder.is_model else None,
-            "priority": holder.priority,
-            "claims": []
-            if unit.is_ending
-            else [name for name, bit in self._run.layout.channels.items() if bit & holder.claims],
-            "pid": unit.pid,
-            "status": unit.status,
-            "result": report and report["returned"],
-            "error": report and report["error"],
-            "report": report,
-        }
-        result = unit.result if report and caller is not self._run.operator else None
-        unit.is_collected |= result is not None
-        return state, result.for_reader(unit.is_confined, caller.is_confined) if result else None
-
-    def inspect(self, call: Call, caller: Unit, request: messages.Inspect) -> None:
-        call.reply(self._state(self._find(request.unit), caller))
-
-    def join(self, call: Call, caller: Unit, request: messages.Join) -> None:
-        unit = self._find(request.unit)
-        if unit is caller and request.timeout is None:
-            raise UsageError("a unit cannot wait for its own end")
-        self._join(call, caller, unit, request.timeout, self._run.timers)
-
-    def await_report(self, call: Call, operator: Unit, request: messages.AwaitReport) -> None:
-        self._join(call, operator, self._find(request.unit), request.timeout, self._run.reactor.timers)
-
-    def _join(self, call: Call, caller: Unit, unit: Unit, timeout: float | None, clock: Timers) -> None:
-        if unit.report:
-            return call.reply(self._state(unit, caller))
-        call.wait_on_run(caller.id)
-        unit.joiners = [*(joiner for joiner in unit.joiners if joiner[0].is_open), (call, caller)]
-        call.timer = None if timeout is None else clock.after(timeout, lambda: call.reply(self._state(unit, caller)))
-        return None
-
-    def on_cancel(self, call: Call, caller: Unit, request: messages.Cancel) -> None:
-        unit = self._find(request.unit)
-        if unit.holder.is_protected and not caller.holder.is_protected:
-            raise UsageError(f"{unit.name!r} is the operator's unit: it cannot be cancelled")
-        if unit.holder.is_model and not unit.process:
-            raise UsageError("the script that started the run cannot be cancelled")
-        self._join(call, caller, unit, None, self._run.timers)
-        self.cancel(unit, request.timeout)
-
-    def get_output(self, call: Call, _caller: Unit, request: messages.GetOutput) -> None:
-        process = self._find(request.unit).process
-        if process:
-            process.read_output()
-        call.reply(process.output[-request.chars :] if process and request.chars else "")
-
-    def send(self, call: Call, caller: Unit, request: messages.Send) -> None:
-        unit = self._find(request.unit)
-        if unit.is_ending:
-            raise UsageError(f"{unit.name!r} has ended, so it cannot be sent a message")
-        if len(unit.inbox) >= MAX_UNREAD_MESSAGES:
-            raise UsageError(f"{unit.name!r} is at its limit of {MAX_UNREAD_MESSAGES:,} unread messages")
-        if not (message := request.message.for_reader(caller.is_confined, unit.is_confined)):
-            raise UsageError(f"{unit.name!r} is not confined, so it can be sent only plain data")
-        if len(message) + sum(other.unread_bytes for other in self.running.values()) > MAX_UNREAD_BYTES:
-            raise UsageError(f"the run is at its limit of {MAX_UNREAD_BYTES >> 20} MB of unread messages")
-        unit.unread_bytes += len(message)
-        unit.inbox.append(message)
-        self._deliver(unit)
-        call.reply()
-
-    def receive(self, call: Call, unit: Unit, request: messages.Receive) -> None:
-        if not unit.inbox:
-            call.wait_on_run(unit.id)
-            call.timer = None if request.timeout is None else self._run.timers.after(request.timeout, call.reply)
-        unit.receivers.append(call)
-        self._deliver(unit)
-
-    @staticmethod
-    def _deliver(unit: Unit) -> None:
-        while unit.receivers and (unit.inbox or not unit.receivers[0].is_open):
-            if (receiver := unit.receivers.popleft()).is_open:
-                unit.unread_bytes -= len(unit.inbox[0])
-                receiver.reply(unit.inbox.popleft())
 
     def await_all(self, call: Call, _operator: Unit, _request: messages.AwaitUnits) -> None:
         self._awaiting_all.append(call)

@@ -14,6 +14,7 @@ from reflexarc import (
     facts,
     get_state,
     hold,
+    receive,
     release,
     run_controller,
     set_reflex,
@@ -305,3 +306,15 @@ def test_the_operator_pauses_the_models_units_while_reflexes_go_on(rig):
     rig.run.resume()
     assert driver.wait()["interrupted_by"] == ["the operator"]
     assert rig.stretches() == [(1, 2), (0, 2), (2, 2), (0, 2), (1, 3)]
+
+
+@pytest.mark.parametrize("wait", [sleep, receive, lambda seconds: wait_until(on("a"), seconds)])
+def test_a_pause_stops_the_clocks_of_the_models_units(rig, wait):
+    holder = spawn(lambda: (hold({"speed": 1}), wait(0.05)), max_seconds=0.07)
+    rig.advance(0.02)
+    rig.run.pause()
+    rig.advance(0.1)
+    rig.run.resume()
+    rig.advance(0.04)
+    assert rig.stretches() == [(1, 2), (0, 10), (1, 3), (0, 1)]
+    assert holder.report["ended"] in ("returned", "TIMED_OUT")

@@ -1,5 +1,7 @@
 """Closed loops, skill classes, and the rig that users test them on."""
 
+import contextlib
+
 import pytest
 from rigs import CART, node, on, rig_fixtures
 from waiting import escalates, named
@@ -14,11 +16,14 @@ from reflexarc import (
     act,
     facts,
     get_state,
+    hold,
+    receive,
     run_controller,
     set_reflex,
     skill,
     sleep,
     spawn,
+    wait_until,
 )
 from reflexarc.testing import Rig
 
@@ -62,8 +67,52 @@ def test_a_closed_loop_gives_up_after_its_tries_or_its_time(rig):
     assert not patient
     assert [(result.tries, result.reason) for result in (patient, hasty)] == [
         (3, "it has not moved"),
-        (2, "it has not moved"),
+        (2, "it ran out of max_seconds (0.15)"),
     ]
+    assert (hasty.seconds, rig.stretches()) == (pytest.approx(0.15), [(1, 45)])
+
+
+class Dogged(ClosedLoop):
+    work: object
+    max_seconds = 0.05
+
+    def do(self):
+        try:
+            while True:
+                with contextlib.suppress(Exception):
+                    self.work()
+        finally:
+            act({"speed": -1})
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda: run_controller(lambda view: {"speed": 1}),
+        lambda: (hold({"speed": 1}), sleep(9)),
+        lambda: (hold({"speed": 1}), wait_until(on("a"))),
+        lambda: (hold({"speed": 1}), receive()),
+    ],
+    ids=["a controller", "a sleep", "a wait", "a message"],
+)
+def test_max_seconds_cancels_a_try_and_what_it_holds_and_its_finally_may_move(rig, work):
+    result = Dogged(work)
+    sleep(0.02)
+    assert (result.ok, result.tries, rig.stretches()) == (False, 1, [(1, 5), (-1, 1), (0, 2)])
+
+
+def test_each_of_two_nested_loops_has_its_own_time_and_none_outlasts_its_loop(rig):
+    class Outer(ClosedLoop):
+        max_seconds = 0.08
+
+        def do(self):
+            while True:
+                self.detail.setdefault("inner", []).append(Dogged(lambda: act({"speed": 1}, 9)).reason)
+
+    assert Outer().detail == {"inner": ["it ran out of max_seconds (0.05)"]}
+    assert Push(2, max_seconds=0.15)
+    act({"speed": 3}, 0.1)
+    assert rig.stretches() == [(1, 5), (-1, 1), (1, 2), (-1, 1), (2, 10), (3, 10)]
 
 
 def test_a_reason_not_to_act_or_a_stop_ends_the_loop(rig):
@@ -124,6 +173,12 @@ def test_a_skill_sets_nodes_on_the_runs_tree(rig, use):
     assert node("no_gap")["holds"]
     with escalates("STOPPED"):
         act({"speed": 1})
+
+
+def test_a_plain_class_is_told_how_to_reach_the_tree(rig):
+    with escalates("ENTRY_FAILED") as failure:
+        spawn(lambda: footing()().keep_footing()).wait()
+    assert "derives from reflexarc.Skill" in str(failure.value)
 
 
 def test_a_controller_sees_at_its_next_step_what_a_test_has_set_and_decides_once_a_step(rig):
