@@ -87,6 +87,12 @@ class Call:
     def escalate(self, event: Event) -> None:
         self._send(messages.Reply(self.ticket, event=(event.name, event.detail)))
 
+    def interrupt(self, event: Event) -> None:
+        """Raise it in the caller, and end what the call had started."""
+        self.escalate(event)
+        if self.on_abandon:
+            self.on_abandon()
+
     def abandon(self) -> None:
         if self._close() and self.on_abandon:
             self.on_abandon()

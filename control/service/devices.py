@@ -84,9 +84,9 @@ class Devices:
             case frames.Event():
                 event = Event(message.name, message.detail)
                 if message.name == EPISODE_ENDED:
-                    run.arbiter.cut_all(
-                        Event(EPISODE_ENDED, {"reason": "the episode is over", "by": link.name, **message.detail})
-                    )
+                    over = Event(EPISODE_ENDED, {"reason": "the episode is over", "by": link.name, **message.detail})
+                    run.motion.wake_sleepers(over)
+                    run.arbiter.cut_all(over)
                 run.executions.raise_notice(event)
             case frames.Answer() if message.ticket in self._asked:
                 self._asked.pop(message.ticket)[2](message)

@@ -9,7 +9,6 @@ from reflexarc.control.arbiter.effects import Event
 from reflexarc.control.service.calls import Call, Refusal
 from reflexarc.control.service.executions import FINISHED, Execution
 from reflexarc.control.service.functions import Function
-from reflexarc.control.service.time_limits import interrupt
 from reflexarc.control.service.units import Unit
 from reflexarc.drivers import frames
 from reflexarc.drivers.errors import UsageError
@@ -126,7 +125,7 @@ class Motion:
         elif not is_repeat:
             unit.unraised = event
         for call in calls:
-            interrupt(call, event)
+            call.interrupt(event)
         if not is_repeat:
             tells_model = event.name == PREEMPTED and not unit.holder.node and not unit.restarts
             run.arbiter.raise_event(
@@ -143,7 +142,7 @@ class Motion:
             will_hear = any(use.is_hold or use.id in self._streams for use in unit.holder.uses)
             for call in () if will_hear or unit.holder.is_protected else unit.sleepers:
                 if call.is_open:
-                    interrupt(call, event)
+                    call.interrupt(event)
 
     @staticmethod
     def _raise_unraised(unit: Unit) -> None:

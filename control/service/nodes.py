@@ -98,7 +98,7 @@ class Nodes:
             forget()
             raise
         call.on_abandon = forget
-        run.when_ready(call, unit, [*control, *condition], plant, forget)
+        run.reception.when_ready(call, unit, [*control, *condition], plant, forget)
 
     def _plant(self, planted: _Planted) -> None:
         """A node that is replaced keeps its row, so the nodes under it stay, and no cycle goes by without it."""

@@ -102,7 +102,6 @@ class Service:
         self.timing_calls: list[Call] = []
 
         self.reception = Reception(self)
-        self.when_ready = self.reception.when_ready
         self._tickets = itertools.count(1)
         self._on_settled: dict[int, Callable[[bool], None]] = {}
         self._told_cycle: dict[str, float] = {}

@@ -66,17 +66,10 @@ class TimeLimits:
         for hold in limit.holds:  # the line that would have released it is not reached
             self._run.executions.cut(hold, Event("cancelled"))
         if limit.call and limit.call.is_open:
-            interrupt(limit.call, limit.event)
+            limit.call.interrupt(limit.event)
         else:
             limit.is_owed = True
 
 
 def _over(call: Call, unit: "Unit") -> list[TimeLimit]:
     return [limit for limit in unit.limits.values() if limit.line is call.line]
-
-
-def interrupt(call: Call, event: Event) -> None:
-    """Raise it in the caller, and end what the call had started."""
-    call.escalate(event)
-    if call.on_abandon:
-        call.on_abandon()

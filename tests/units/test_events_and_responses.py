@@ -4,7 +4,7 @@ import pytest
 from rigs import CART, moves, node, on, rig_fixtures
 from waiting import escalates, named
 
-from reflexarc import act, at_priority, controller, drop_reflex, facts, set_reflex, sleep, spawn
+from reflexarc import act, at_priority, controller, drop_reflex, facts, set_reflex, sleep, spawn, wait_until
 
 shared, rig = rig_fixtures(CART)
 
@@ -110,11 +110,11 @@ def test_a_device_event_that_nobody_answers_is_a_notice_and_the_execution_goes_o
     assert execution["notices"] == driver.report["notices"] == [{"event": "SQUEAK", "wheel": 2}]
 
 
-def test_the_end_of_an_episode_ends_every_execution(rig):
-    driver = spawn(moves(1, 10))
+def test_the_end_of_an_episode_ends_every_execution_and_every_wait_for_the_robot(rig):
+    units = [spawn(program) for program in (moves(1, 10), lambda: sleep(10), lambda: wait_until(on("a")))]
     rig.advance(0.02)
     rig.emit("EPISODE_ENDED")
-    assert driver.report["ended"] == "EPISODE_ENDED"
+    assert [unit.report["ended"] for unit in units] == ["EPISODE_ENDED"] * 3
     assert act({"speed": 2})["steps"] == 1
 
 
