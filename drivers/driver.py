@@ -1,8 +1,10 @@
 """The class that a device's driver fills in."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
+from reflexarc.drivers.errors import DeviceError
 from reflexarc.drivers.profile import Profile
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -76,3 +78,12 @@ class Driver:
         """Have the state read now and not at the next cycle, from any thread."""
         if self._listener:
             self._listener.changed()
+
+
+def full_profile(driver: Driver, allow_senses: bool) -> Profile:
+    """An open driver's profile, with its marked methods."""
+    profile = getattr(driver, "profile", None)
+    if not isinstance(profile, Profile):
+        raise DeviceError(f"{type(driver).__name__} needs a `profile = Profile(...)`, or an open() that sets one")
+    actions, routines = marked_methods(driver, "action") or profile.actions, marked_methods(driver, "routine")
+    return replace(profile, actions=actions, routines=routines, senses=profile.senses and allow_senses)

@@ -6,23 +6,21 @@ import signal
 import struct
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from reflexarc.drivers import frames
-from reflexarc.drivers.driver import EMERGENCY_STOP, EPISODE_ENDED, Driver, marked_methods
-from reflexarc.drivers.errors import DeviceError, explain
+from reflexarc.drivers.driver import EMERGENCY_STOP, EPISODE_ENDED, Driver, full_profile
+from reflexarc.drivers.errors import explain
 from reflexarc.drivers.first_read import read_first
 from reflexarc.drivers.frames import COMMAND_HEAD, HEAD, STATE_HEAD, VERSION, Kind, Message
 from reflexarc.drivers.kernel import SignalTimer
 from reflexarc.drivers.mailbox import Mailbox
 from reflexarc.drivers.ports.port import Port, wait
-from reflexarc.drivers.profile import Profile
 from reflexarc.drivers.routines import Routines
 from reflexarc.drivers.safety import SafetyLayer
-from reflexarc.drivers.senses import Senses
-from reflexarc.drivers.slots import read_sense, total_slots
+from reflexarc.drivers.sense_desk import SenseDesk
+from reflexarc.drivers.slots import total_slots
 from reflexarc.drivers.state_writer import StateWriter
 
 _WRAP = 1 << 32
@@ -58,7 +56,7 @@ class Worker:
         clock: Callable[[], int] = _milliseconds,  # for stamps
     ) -> None:
         self._driver, self._mailbox, self._port, self._is_local = driver, mailbox, port, images is not None
-        self.profile = profile = _full_profile(driver, allow_senses)
+        self.profile = profile = full_profile(driver, allow_senses)
         self._writer = writer = StateWriter(profile, images)
         self._input_slots = total_slots(profile.inputs.values())
         self._command = struct.Struct(f"{COMMAND_HEAD.format}{self._input_slots}d{len(profile.inputs)}I")
@@ -66,9 +64,7 @@ class Worker:
         self._routines = Routines(
             driver, profile, writer.slots[writer.shape.proposal : writer.shape.signals], self._tell
         )
-        self._senses: Senses | None = None
-        self._sense_tickets: dict[int, int] = {}
-        self._late_senses: list[int] = []
+        self._senses: SenseDesk | None = None
         self._computes_safe = type(driver).safe is not Driver.safe and not profile.step_seconds
         self._watchdog = math.inf if profile.is_stepped_simulation else profile.watchdog_seconds
 
@@ -145,7 +141,7 @@ class Worker:
             self._empty_mailbox()
         if senses and senses is self._senses and len(bells) > 1 and bells[1] in ready:
             senses.collect(0)
-            self._advance_senses()
+            senses.advance(self._state)
         return bool(received)
 
     # One cycle: read, then send the state.
@@ -178,11 +174,8 @@ class Worker:
         if self._senses:
             self._senses.compute(self._state, None if self.profile.step_seconds else self._sense_patience)
         self._send_state()
-        if self._sense_tickets:
-            self._advance_senses()
-        if self._senses and (late := self._senses.late_cells) != self._late_senses:  # after the state that shows it
-            self._late_senses = late
-            self._tell(frames.LateSenses(late))
+        if self._senses:
+            self._senses.follow(self._state)
 
     @property
     def _sense_patience(self) -> float:
@@ -372,34 +365,13 @@ class Worker:
     def _define_sense(self, order: frames.DefineSense) -> None:
         if not self.profile.senses or (order.pickled and not self._is_local):
             return self._tell(frames.Answer(order.ticket, error="this worker does not run that sense"))
-        self._senses = self._senses or Senses()
-        self._senses.change(order)
-        self._sense_tickets[order.ticket] = order.cell
+        self._senses = self._senses or SenseDesk(self._tell, self._send_state)
+        self._senses.define(order)
         if not (self._streaming_until or self.profile.step_seconds):
             self._read()
-        return self._advance_senses()
-
-    def _advance_senses(self) -> None:
-        """Answer each definition once its first value is in a state."""
-        assert self._senses
-        if self._senses.has_changes:
-            self._senses.compute(self._state, 0)
-        ready = {ticket: cell for ticket, cell in self._sense_tickets.items() if cell in self._senses.cells}
-        if ready:
-            self._send_state()
-        for ticket, cell in ready.items():
-            del self._sense_tickets[ticket]
-            self._tell(frames.Answer(ticket, *read_sense(self._senses.cells[cell])))
+        return self._senses.advance(self._state)
 
     def _drop_senses(self) -> None:
         if self._senses:
             self._senses.close()
-        self._senses, self._sense_tickets, self._late_senses = None, {}, []
-
-
-def _full_profile(driver: Driver, allow_senses: bool) -> Profile:
-    profile = getattr(driver, "profile", None)
-    if not isinstance(profile, Profile):
-        raise DeviceError(f"{type(driver).__name__} needs a `profile = Profile(...)`, or an open() that sets one")
-    actions, routines = marked_methods(driver, "action") or profile.actions, marked_methods(driver, "routine")
-    return replace(profile, actions=actions, routines=routines, senses=profile.senses and allow_senses)
+        self._senses = None
