@@ -11,7 +11,8 @@ from reflexarc.bench.figures import Figure, Samples, compared, pooled, scaled
 from reflexarc.bench.judging import judging_times
 from reflexarc.bench.python_peers import time_ticks
 from reflexarc.bench.stopwatch import await_compiling
-from reflexarc.control.run import Run, start
+from reflexarc.control.run import start
+from reflexarc.control.run_handle import Run
 from reflexarc.units.arguments import Condition, View
 from reflexarc.units.entries import spawn
 from reflexarc.units.motion import prepare, run_controller

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from reflexarc.control.options import ROBOT_HELP, BudgetOption, DriverArguments, driver_arguments
+from reflexarc.control.commands.options import ROBOT_HELP, BudgetOption, DriverArguments, driver_arguments
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.extras import require_extra
 
@@ -85,7 +85,7 @@ def bench(
     from reflexarc.bench.fit import judge
     from reflexarc.bench.fit_report import plot_fit, print_fit
     from reflexarc.bench.rehearsal import rehearse
-    from reflexarc.control.plot_file import check_plot
+    from reflexarc.control.commands.plot_file import check_plot
 
     if plot:
         check_plot(plot)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from reflexarc.bench.rehearsal import Rehearsal, Samples
-from reflexarc.control.durations import describe_seconds
+from reflexarc.control.printing import describe_seconds
 
 LATENESS_PERCENTILES = (50, 90, 99, 99.9)
 _HIGH_PERCENTILE = 95  # of a few hundred samples; those above it are mostly the machine's stalls

@@ -9,9 +9,8 @@ from rich.console import Console
 from rich.table import Table
 
 from reflexarc.bench.fit import Cost, Fit
-from reflexarc.control.durations import describe_seconds
-from reflexarc.control.plot_file import save_plot
-from reflexarc.control.printing import printable
+from reflexarc.control.commands.plot_file import save_plot
+from reflexarc.control.printing import describe_seconds, printable
 
 _MOST_ROWS, _MOST_BARS = 60, 25
 _COLOURS = {"compiled": "tab:blue", "interpreted": "tab:orange", "faulted": "tab:red"}

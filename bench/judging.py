@@ -11,7 +11,8 @@ from reflexarc.bench.devices import changing_state
 from reflexarc.bench.figures import Figure, Samples, Skipped, compared, pooled, scaled
 from reflexarc.bench.stopwatch import DRIVER, await_compiling
 from reflexarc.bench.workloads import conditions
-from reflexarc.control.run import Run, start
+from reflexarc.control.run import start
+from reflexarc.control.run_handle import Run
 from reflexarc.drivers.extras import install_line
 from reflexarc.units.arguments import Condition
 from reflexarc.units.knowledge import facts

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from reflexarc.bench.figures import Figure
 from reflexarc.bench.stopwatch import DRIVER, await_compiling, take_laps
-from reflexarc.control.run import Run, start
+from reflexarc.control.run import start
+from reflexarc.control.run_handle import Run
 from reflexarc.units import messages
 from reflexarc.units.entries import receive, spawn
 from reflexarc.units.motion import act, sleep

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from reflexarc.control.program_run import load_program
+from reflexarc.control.commands.program_run import load_program
 from reflexarc.control.robot_file import find_robot
-from reflexarc.control.run import Run, open_run
+from reflexarc.control.run import open_run
+from reflexarc.control.run_handle import Run
 from reflexarc.control.timing import Timing
 from reflexarc.drivers.driver import EPISODE_ENDED
 from reflexarc.drivers.errors import DeviceError

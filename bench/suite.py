@@ -10,7 +10,7 @@ from unittest import mock
 
 from reflexarc.bench.figures import Figure, Skipped
 from reflexarc.bench.suite_report import Results, plot_results
-from reflexarc.control.plot_file import check_plot
+from reflexarc.control.commands.plot_file import check_plot
 from reflexarc.drivers.errors import UsageError, unknown_name
 from reflexarc.drivers.extras import install_line
 

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Table
 
 from reflexarc.bench.figures import Figure, Skipped, amount
-from reflexarc.control.plot_file import save_plot
+from reflexarc.control.commands.plot_file import save_plot
 from reflexarc.drivers.errors import UsageError
 
 _FORMAT = 1

@@ -12,10 +12,8 @@ from typing import Annotated
 
 import typer
 
-from reflexarc.control import diagnosis_commands, fact_commands, worker_commands
-from reflexarc.control.library import commands as library_commands
-from reflexarc.control.model import commands as model_commands
-from reflexarc.control.options import (
+from reflexarc.control.commands import diagnosis, facts, worker
+from reflexarc.control.commands.options import (
     BudgetOption,
     DriverArguments,
     LearnOption,
@@ -25,6 +23,8 @@ from reflexarc.control.options import (
     TraceOption,
     driver_arguments,
 )
+from reflexarc.control.library import commands as library_commands
+from reflexarc.control.model import commands as model_commands
 from reflexarc.control.printing import printable
 from reflexarc.control.trace import commands as trace_commands
 from reflexarc.drivers.errors import DeviceError, UsageError
@@ -46,7 +46,7 @@ app = typer.Typer(
 @app.command()
 def demo() -> None:
     """Watch the built-in rover patrol under its reflexes."""
-    from reflexarc.control.program_run import run_file
+    from reflexarc.control.commands.program_run import run_file
 
     program, is_watched = Path(__file__).with_name("demo.py"), _has_viewer() and _has_screen()
     raise typer.Exit(run_file(program, [], "sim:rover", {"battery": 0.55}, shows_timing=True, is_watched=is_watched))
@@ -81,7 +81,7 @@ def run(
     The run ends when the program and the units that it spawned have ended, or on Ctrl+C, and the robot is made safe.
     Exits with 1 if the program fails.
     """
-    from reflexarc.control.program_run import run_file
+    from reflexarc.control.commands.program_run import run_file
 
     options = (driver_arguments(arg), stay, timing, reactive_budget_ms, trace or not no_trace)
     raise typer.Exit(run_file(file, arguments or [], robot, *options, library=library, learn=learn))
@@ -111,7 +111,7 @@ def stop() -> None:
 
     Every device goes safe, and nothing moves until `reflexarc reset`.
     """
-    from reflexarc.control.live import stop_all
+    from reflexarc.control.commands.stopping import stop_all
 
     raise typer.Exit(stop_all())
 
@@ -126,7 +126,7 @@ def reset(
 
     That is in all of your live runs, and on physical devices, where it outlasts a run.
     """
-    from reflexarc.control.live import reset_all
+    from reflexarc.control.commands.stopping import reset_all
 
     reset_all(robot)
 
@@ -137,10 +137,10 @@ def _interrupt(*_: object) -> None:
 
 @functools.cache
 def all_commands() -> typer.Typer:
-    worker_commands.register(app)
+    worker.register(app)
     model_commands.register(app)
-    diagnosis_commands.register(app)
-    app.add_typer(fact_commands.app, name="facts")
+    diagnosis.register(app)
+    app.add_typer(facts.app, name="facts")
     app.add_typer(library_commands.app, name="library")
     app.add_typer(trace_commands.app, name="trace")
     for entry in importlib.metadata.entry_points(group=COMMANDS):

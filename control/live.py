@@ -1,22 +1,49 @@
-"""What an operator does to live runs from another terminal."""
+"""Finding this user's live runs, and joining one from another process."""
 
 import contextlib
+import functools
+import json
+import shutil
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import typer
-
-from reflexarc.control.latches import unlatch
 from reflexarc.control.printing import printable
-from reflexarc.control.robot_file import find_robot
-from reflexarc.control.run import Run, live_runs, open_run
+from reflexarc.control.run_handle import Run, closed_on_error
 from reflexarc.drivers.errors import UsageError
+from reflexarc.drivers.folders import runs_folder
 from reflexarc.units import connection
 from reflexarc.units.connection import Connection, RunEndedError
 
+_OPERATOR_FILE = "operator.json"
+
 Connector = Callable[[], Run]  # each call opens a new connection to the same run
+
+
+def list_as_live(run: Run) -> None:
+    operator = run.operator
+    (operator.folder / "new").write_text(json.dumps({"key": operator.key, "pid": operator.arbiter_pid}))
+    (operator.folder / "new").rename(operator.folder / _OPERATOR_FILE)
+
+
+def live_runs() -> list[Connector]:
+    """A way to connect to each of this user's runs. What a killed run has left behind is removed."""
+    found: list[Connector] = []
+    for folder in sorted(runs_folder().glob("run-*-*")):
+        with contextlib.suppress(OSError):
+            if not Path("/proc", folder.name.split("-")[1]).exists():
+                shutil.rmtree(folder)
+                continue
+            keys = json.loads((folder / _OPERATOR_FILE).read_text())
+            found.append(functools.partial(_connect_to, folder, keys["key"], keys["pid"]))
+    return found
+
+
+def _connect_to(folder: Path, key: int, pid: int) -> Run:
+    try:
+        return Run(Connection(folder, key, pid))
+    except ProcessLookupError:
+        raise RunEndedError("the run has ended") from None
 
 
 def connector_of(run: Run) -> Connector:
@@ -25,12 +52,20 @@ def connector_of(run: Run) -> Connector:
     def connect() -> Run:
         if run.operator.has_ended:
             raise RunEndedError("the run has ended")
-        return Run(Connection(run.operator.folder, run.operator.key, run.operator.arbiter_pid))
+        return _connect_to(run.operator.folder, run.operator.key, run.operator.arbiter_pid)
 
     return connect
 
 
-def choose_run() -> Connector:
+def connect() -> Run:
+    """Join this user's one live run, and send the calls of this process to it. Use it in a `with` statement."""
+    run = choose_run(may_ask=False)()
+    with closed_on_error(run):
+        run.take_calls()
+    return run
+
+
+def choose_run(may_ask: bool = True) -> Connector:
     """The one live run, or of several, the one that the user picks."""
     described = {}
     for connect in live_runs():
@@ -41,8 +76,12 @@ def choose_run() -> Connector:
     if len(described) == 1:
         return next(iter(described))
     listing = "\n".join(f"  {number}  {text}" for number, text in enumerate(described.values(), 1))
+    if not may_ask:
+        raise UsageError(f"there are {len(described)} live runs; keep them apart with REFLEXARC_RUNS:\n{listing}")
     if not sys.stdin.isatty():
         raise UsageError(f"there are {len(described)} live runs, and no terminal on which to choose one:\n{listing}")
+    import typer  # a run that a script starts has no need of it
+
     choices = {str(number): connect for number, connect in enumerate(described, 1)}
     print(listing, file=sys.stderr)
     while (answer := typer.prompt(f"Which run (1 to {len(choices)})", err=True).strip()) not in choices:
@@ -66,34 +105,3 @@ def as_operator(connect: Connector) -> Iterator[Run]:
             yield run
         finally:
             connection.forget(run.operator)
-
-
-def _to_every_run(action: Callable[[Run], None]) -> int:
-    """Do it to all at once, so that a run that is stuck holds no other up. Returns how many there were."""
-
-    def apply(connect: Connector) -> bool:
-        with contextlib.suppress(RunEndedError), connect() as run:
-            action(run)
-            return True
-        return False
-
-    with ThreadPoolExecutor(32) as pool:
-        return sum(pool.map(apply, live_runs()))
-
-
-def stop_all() -> int:
-    """Returns the exit status."""
-    if count := _to_every_run(Run.emergency_stop):
-        print(f"Stopped {count} run{'s' * (count > 1)}. `reflexarc reset` lets the robot move again.")
-        return 0
-    print("reflexarc: there is no live run to stop", file=sys.stderr)
-    return 1
-
-
-def reset_all(robot: str | None) -> None:
-    count = _to_every_run(Run.reset)
-    unlatch()
-    if robot and not count:
-        with open_run(find_robot(robot, {}), quiet=True) as run:
-            run.reset()
-    print("The emergency stop is cleared.")

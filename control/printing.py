@@ -1,4 +1,4 @@
-"""How events and errors read on a terminal."""
+"""How events, errors and short times read on a terminal."""
 
 from typing import Any
 
@@ -26,3 +26,11 @@ def describe_event(event: Event) -> str:
 def describe_report(report: dict[str, Any]) -> str:
     how = f"failed: {report['error']}" if report.get("error") else str(report.get("ended"))
     return how + {True: ", and is done", False: ", and is not done", None: ""}[report.get("done")]
+
+
+def describe_seconds(seconds: float) -> str:
+    """To three figures, in the unit that suits it."""
+    for unit, size in (("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3)):
+        if abs(seconds) < 999.5 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds:.3g} s"

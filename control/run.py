@@ -1,8 +1,7 @@
-"""Starting a run, and the operator's handle on it."""
+"""Starting a run."""
 
 import contextlib
 import functools
-import json
 import math
 import os
 import pkgutil
@@ -10,29 +9,28 @@ import shutil
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from subprocess import DEVNULL, TimeoutExpired
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from reflexarc.control.answering import Handler, answer_questions
-from reflexarc.control.launch import Confinement, Launch, Opened, Replay, scratch_folder
-from reflexarc.control.library.learner import Learner
+from reflexarc.control.answering import answer_questions
+from reflexarc.control.launch import Confinement, Launch, Opened, Replay
 from reflexarc.control.library.settings import LibraryName, LibrarySettings, library_settings
+from reflexarc.control.live import list_as_live, live_runs
 from reflexarc.control.printing import describe_event
 from reflexarc.control.robot_file import Robot, RobotName, checked_budget, find_robot
-from reflexarc.control.timing import Timing
+from reflexarc.control.run_handle import Run, closed_on_error
 from reflexarc.control.trace.store import new_trace_path
-from reflexarc.drivers.confinement import check_possible
 from reflexarc.drivers.errors import DeviceError, UsageError
-from reflexarc.drivers.folders import new_run_folder, runs_folder, writing_runs_folder
+from reflexarc.drivers.folders import new_run_folder, writing_runs_folder
 from reflexarc.drivers.kernel import start_module
 from reflexarc.drivers.shipping import ship
 from reflexarc.reflex_engine.cycle_cache import is_cycle_compiled
 from reflexarc.reflex_engine.message_socket import MessageSocket
-from reflexarc.units import connection, messages
+from reflexarc.units import messages
 from reflexarc.units.connection import Connection, RunEndedError, new_key
 from reflexarc.units.episode import FINISH, SHOW
 from reflexarc.units.outcomes import Event
@@ -41,146 +39,8 @@ from reflexarc.units.reflexes import set_reflex, stop
 if TYPE_CHECKING:
     from reflexarc.control.library.librarian import OpenLibrary
 
-_OPERATOR_FILE = "operator.json"
 _CLOSING_SECONDS = 20
 _BY_DEFAULT = Confinement()
-
-
-class Run:
-    """What an operator can do with a run. While it is entered with `with`, the calls of this process go to it."""
-
-    def __init__(self, operator: Connection, trace: Path | None = None, confinement: Confinement = _BY_DEFAULT) -> None:
-        self.operator = operator
-        self.trace = trace  # the file that it records to, if this handle started it
-        self.scratch = scratch_folder(operator.folder)  # the only place where confined code may write
-        self.confinement = confinement
-        self._handlers: dict[str, Handler] = {}
-        self._listeners: list[Callable[[Event | str], object]] = []
-        self.learner = Learner(self)
-        self._cleanup = contextlib.ExitStack()
-        self._cleanup.callback(operator.close)
-
-    @property
-    def events(self) -> list[Event]:
-        """What the model would have been told so far: the last 10,000, oldest first."""
-        return [Event(*told) for told in self.operator.request(messages.GetEvents())]
-
-    def timing(self) -> Timing:
-        """The cycle's counts and durations so far."""
-        return Timing.from_report(*self.operator.request(messages.GetTiming()))
-
-    def overview(self, most_nodes: int = 200, news_seen: int = 0) -> dict[str, Any]:
-        """The tree with each node's cost, the executions, channels and units, and the news after `news_seen`."""
-        overview: dict[str, Any] = self.operator.request(messages.GetOverview(most_nodes, news_seen))
-        return overview
-
-    def emergency_stop(self) -> None:
-        """Make every device safe, end every execution, and refuse new ones until `reset`."""
-        self.operator.request(messages.EmergencyStop())
-
-    def reset(self) -> None:
-        """Clear the emergency stop."""
-        self.operator.request(messages.Reset())
-
-    def pause(self) -> None:
-        """Pause the executions of all of the model's units. Reflexes go on."""
-        self.operator.request(messages.PauseModel(True))
-
-    def resume(self) -> None:
-        """End a `pause`."""
-        self.operator.request(messages.PauseModel(False))
-
-    @property
-    def is_paused(self) -> bool:
-        """Whether the model's units are paused."""
-        return bool(self.operator.request(messages.PauseModel(None)))
-
-    def digest(self) -> dict[str, Any]:
-        """How many nodes act, and what the ten busiest or least successful have done since the last call."""
-        digest: dict[str, Any] = self.operator.request(messages.GetDigest())
-        return digest
-
-    def start_program(
-        self,
-        program: messages.Program,
-        name: str,
-        *,
-        is_confined: bool = False,
-        is_protected: bool = False,
-        max_seconds: float | None = None,
-        kind: str = "program",
-    ) -> int:
-        """Start a program as a unit, and return the unit's id."""
-        if is_confined:
-            self.check_confinement()
-        request = messages.RunProgram(program, name, is_protected, is_confined, max_seconds, kind)
-        return int(self.operator.request(request))
-
-    def check_confinement(self) -> None:
-        """Raise if a model's code may not be run on this robot."""
-        if self.confinement.is_required(self.operator.layout.profile.physical):
-            check_possible("code that a model wrote")
-
-    def run_program(self, program: messages.Program, name: str, is_protected: bool = False) -> dict[str, Any]:
-        """Run a program as a unit, and return its report."""
-        report = self.report_of(self.start_program(program, name, is_protected=is_protected), timeout=None)
-        assert report
-        return report
-
-    def report_of(self, unit: int, timeout: float | None = 0) -> dict[str, Any] | None:
-        """A unit's report, if it ends within so many seconds of the wall clock."""
-        report: dict[str, Any] | None = self.operator.request(messages.AwaitReport(unit, timeout))[0]["report"]
-        return report
-
-    def output_of(self, unit: int, chars: int = 2000) -> str:
-        """The last that a unit has printed."""
-        return str(self.operator.request(messages.GetOutput(unit, chars)))
-
-    def cancel(self, unit: int, timeout: float = 5.0) -> None:
-        """Return when it has ended. It is killed if it has not done so after `timeout`."""
-        self.operator.request(messages.Cancel(unit, timeout))
-
-    def end_episode(self, reason: str) -> None:
-        """Cancel the model's units, which end as `EPISODE_ENDED`. The tree stays."""
-        self.operator.request(messages.EndEpisode(reason))
-
-    def record(self, topic: str, /, **fields: Any) -> None:
-        """Add plain data to the trace."""
-        self.operator.request(messages.Record(topic, fields))
-
-    def answer(self, topic: str, handler: Handler) -> None:
-        """Have `handler(asker, **arguments)` answer units' questions, which are checked against its annotations."""
-        self._handlers[topic] = handler
-
-    def listen(self, callback: Callable[[Event | str], object]) -> None:
-        """Call back, on another thread, with each event that the model is told and each piece of units' output."""
-        self._listeners.append(callback)
-
-    def take_calls(self) -> None:
-        """Make this process a unit of the run, which stands for the model."""
-        operator = self.operator
-        unit, key = operator.request(messages.Enrol(Path(sys.argv[0]).name or "script", os.getpid()))
-        own = Connection(operator.folder, key, operator.arbiter_pid)
-        own.unit = unit
-        self._cleanup.callback(own.close)
-        self._cleanup.callback(_leave, own)
-        connection.make_current(own)
-
-    def close(self) -> None:
-        """Leave the run. If this handle started it, the devices are made safe and it ends."""
-        self._cleanup.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-def _leave(own: Connection) -> None:
-    connection.forget(own)
-    with contextlib.suppress(RunEndedError, UsageError):
-        own.request(messages.End("returned"))
 
 
 def start(
@@ -202,7 +62,7 @@ def start(
     """
     found = find_robot(robot, args)
     run = open_run(found, reactive_budget_ms, quiet, trace, library=library_settings(found.library, library, learn))
-    with _closed_on_error(run):
+    with closed_on_error(run):
         run.learner.begin_episode()
         run.take_calls()
     return run
@@ -264,7 +124,7 @@ def open_run(
 
     run._cleanup.callback(run.learner.count_uses)  # it may wait for a lock, so the devices are made safe first
     run._cleanup.callback(end)
-    with _closed_on_error(run):
+    with closed_on_error(run):
         with ours, _progress():
             link = MessageSocket(ours, Opened)
             link.send(launch)
@@ -273,8 +133,7 @@ def open_run(
             raise (UsageError if opened.is_usage_error else DeviceError)(opened.error)
         if is_listed and not replay:  # there is no robot in it to stop or to watch
             with writing_runs_folder(folder.parent):
-                (folder / "new").write_text(json.dumps({"key": key, "pid": arbiter.pid}))
-            (folder / "new").rename(folder / _OPERATOR_FILE)
+                list_as_live(run)
         run.answer(SHOW, lambda _asker, pixels, shape: None)  # unless a model is there to see it
         run.answer(FINISH, lambda _asker, result: run.end_episode("finish was called"))
         listener.start()
@@ -305,15 +164,6 @@ def _trace_path(trace: str | Path | bool) -> Path | None:
         print(f"reflexarc: this run has no trace, because {error.filename} cannot be written", file=sys.stderr)
         return None
     return path
-
-
-@contextlib.contextmanager
-def _closed_on_error(run: Run) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        run.close()
-        raise
 
 
 @contextlib.contextmanager
@@ -366,36 +216,3 @@ def _set_standing_reflexes(run: Run, robot: Robot, with_packaged: bool) -> None:
 
 def _set_packaged(function: str, prefix: str) -> None:
     pkgutil.resolve_name(function)(set_reflex, stop, prefix)
-
-
-def live_runs() -> list[Callable[[], Run]]:
-    """A way to connect to each of this user's runs. What a killed run has left behind is removed."""
-    found: list[Callable[[], Run]] = []
-    for folder in sorted(runs_folder().glob("run-*-*")):
-        with contextlib.suppress(OSError):
-            if not Path("/proc", folder.name.split("-")[1]).exists():
-                shutil.rmtree(folder)
-                continue
-            keys = json.loads((folder / _OPERATOR_FILE).read_text())
-            found.append(functools.partial(_connect_to, folder, keys["key"], keys["pid"]))
-    return found
-
-
-def _connect_to(folder: Path, key: int, pid: int) -> Run:
-    try:
-        return Run(Connection(folder, key, pid))
-    except ProcessLookupError:
-        raise RunEndedError("the run has ended") from None
-
-
-def connect() -> Run:
-    """Join this user's one live run, and send the calls of this process to it. Use it in a `with` statement."""
-    runs = live_runs()
-    if len(runs) != 1:
-        raise UsageError(
-            f"there are {len(runs)} live runs; keep them apart with REFLEXARC_RUNS" if runs else "there is no live run"
-        )
-    run = runs[0]()
-    with _closed_on_error(run):
-        run.take_calls()
-    return run

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 import psutil
 
 from reflexarc.bench.faults.witness import DRIVER, Testimony
-from reflexarc.control.run import Run, live_runs
+from reflexarc.control.live import live_runs
+from reflexarc.control.run_handle import Run
 from reflexarc.drivers.folders import runs_folder
 from reflexarc.drivers.shipping import ship
 from reflexarc.units import messages

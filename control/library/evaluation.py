@@ -23,7 +23,7 @@ from reflexarc.control.model.agent import checked_task
 from reflexarc.control.model.endpoints import Model, hidden_variables, open_endpoint
 from reflexarc.control.model.limits import Limits
 from reflexarc.control.robot_file import find_robot
-from reflexarc.control.run import Run
+from reflexarc.control.run_handle import Run
 from reflexarc.drivers.errors import DeviceError, UsageError, unknown_name
 from reflexarc.drivers.extras import require_extra
 

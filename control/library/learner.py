@@ -20,7 +20,7 @@ from reflexarc.units.connection import RunEndedError
 if TYPE_CHECKING:
     from reflexarc.control.library.librarian import Librarian, OpenLibrary
     from reflexarc.control.robot_file import Robot
-    from reflexarc.control.run import Run
+    from reflexarc.control.run_handle import Run
 
 _DIGEST_ITEMS = 10
 

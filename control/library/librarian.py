@@ -23,7 +23,7 @@ from reflexarc.drivers.errors import DeviceError, UsageError
 from reflexarc.units.connection import RunEndedError
 
 if TYPE_CHECKING:
-    from reflexarc.control.run import Run
+    from reflexarc.control.run_handle import Run
 
 MAX_PROPOSALS, MAX_PROPOSED_BYTES = 2_000, 256 << 20  # in one run
 _KEPT_NEWS = 10

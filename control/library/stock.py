@@ -15,7 +15,7 @@ from reflexarc.units import messages
 
 if TYPE_CHECKING:
     from reflexarc.control.library.entries import Version
-    from reflexarc.control.run import Run
+    from reflexarc.control.run_handle import Run
 
 SETTING_SECONDS = 30.0
 

@@ -9,7 +9,8 @@ from reflexarc.control.launch import Confinement
 from reflexarc.control.library.entries import Version
 from reflexarc.control.library.fixtures import DEFAULT_SECONDS, Fixture
 from reflexarc.control.robot_file import Robot, find_robot
-from reflexarc.control.run import Run, open_run
+from reflexarc.control.run import open_run
+from reflexarc.control.run_handle import Run
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.shipping import ship
 from reflexarc.units import messages

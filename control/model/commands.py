@@ -5,9 +5,7 @@ from typing import Annotated
 
 import typer
 
-from reflexarc.control.model.endpoints import Model
-from reflexarc.control.model.limits import Limits
-from reflexarc.control.options import (
+from reflexarc.control.commands.options import (
     BudgetOption,
     DriverArguments,
     LearnOption,
@@ -18,6 +16,8 @@ from reflexarc.control.options import (
     TrustOption,
     driver_arguments,
 )
+from reflexarc.control.model.endpoints import Model
+from reflexarc.control.model.limits import Limits
 from reflexarc.drivers.extras import require_extra
 
 _MODEL_HELP = (
@@ -59,10 +59,10 @@ def agent(
 
     Its programs run confined. Exits with 0 if it finishes, or the device ends the episode, and otherwise with 1.
     """
+    from reflexarc.control.commands.program_run import ARBITER_LOST, INTERRUPTED, ending_undisturbed
     from reflexarc.control.model.agent import Agent, checked_task
     from reflexarc.control.model.wording import brief
     from reflexarc.control.printing import printable
-    from reflexarc.control.program_run import ARBITER_LOST, INTERRUPTED, ending_undisturbed
     from reflexarc.drivers.errors import DeviceError
     from reflexarc.units.connection import RunEndedError
 

@@ -17,12 +17,12 @@ from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
+from reflexarc.control.commands.program_run import ARBITER_LOST, ending_undisturbed
 from reflexarc.control.model import prompt, tools
 from reflexarc.control.model.limits import Limits
 from reflexarc.control.model.progress import Progress
 from reflexarc.control.model.session import Session, Setup, open_session
 from reflexarc.control.model.talk import PICTURE_TYPE, Observation, ToolSpec
-from reflexarc.control.program_run import ARBITER_LOST, ending_undisturbed
 from reflexarc.drivers.errors import DeviceError, UsageError
 from reflexarc.units.connection import RunEndedError
 

@@ -26,7 +26,8 @@ from reflexarc.control.model.sub_agents import SubAgents
 from reflexarc.control.model.talk import Endpoint
 from reflexarc.control.model.wording import brief
 from reflexarc.control.robot_file import Robot
-from reflexarc.control.run import Run, open_run
+from reflexarc.control.run import open_run
+from reflexarc.control.run_handle import Run
 from reflexarc.control.service.digest import MOST_NODES
 from reflexarc.drivers.driver import EMERGENCY_STOP, EPISODE_ENDED
 from reflexarc.drivers.errors import UsageError

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from reflexarc.control.plot_file import check_plot, save_plot
+from reflexarc.control.commands.plot_file import check_plot, save_plot
 from reflexarc.control.trace.reader import Trace
 from reflexarc.drivers.errors import UsageError, unknown_name
 

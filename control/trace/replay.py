@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from reflexarc.control.commands.program_run import check_program
 from reflexarc.control.launch import Confinement, Replay
 from reflexarc.control.printing import printable
-from reflexarc.control.program_run import check_program
 from reflexarc.control.robot_file import Robot
 from reflexarc.control.run import open_run
 from reflexarc.control.service.trace_vetting import vet_edits, vet_tape

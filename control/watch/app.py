@@ -16,7 +16,7 @@ from textual.widgets import Footer, RichLog, Static
 
 from reflexarc.control.live import Connector
 from reflexarc.control.printing import printable
-from reflexarc.control.run import Run
+from reflexarc.control.run_handle import Run
 from reflexarc.control.watch import panels, yard
 from reflexarc.control.watch.feed import KEPT_LINES, POLL_SECONDS, Feed, Snapshot
 from reflexarc.control.watch.widgets import Panel

@@ -9,7 +9,7 @@ from typing import Any
 
 from reflexarc.control.live import Connector, as_operator
 from reflexarc.control.printing import describe_event, printable
-from reflexarc.control.run import Run
+from reflexarc.control.run_handle import Run
 from reflexarc.control.timing import Timing
 from reflexarc.drivers.profile import Profile
 from reflexarc.units.connection import RunEndedError

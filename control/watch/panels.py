@@ -9,8 +9,7 @@ import numpy as np
 from rich.cells import cell_len
 from rich.text import Text
 
-from reflexarc.control.durations import describe_seconds
-from reflexarc.control.printing import printable
+from reflexarc.control.printing import describe_seconds, printable
 from reflexarc.control.timing import Durations
 from reflexarc.control.watch.feed import Snapshot
 

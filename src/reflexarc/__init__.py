@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from reflexarc.control.model.agent import Agent as Agent
     from reflexarc.control.model.endpoints import Model as Model
     from reflexarc.control.model.limits import Outcome as Outcome
-    from reflexarc.control.run import Run as Run
-    from reflexarc.control.run import connect as connect
+    from reflexarc.control.run_handle import Run as Run
+    from reflexarc.control.live import connect as connect
     from reflexarc.control.run import start as start
     from reflexarc.drivers.driver import Driver as Driver
     from reflexarc.drivers.driver import action as action
@@ -72,7 +72,9 @@ else:
         "control.model.agent": "Agent",
         "control.model.endpoints": "Model",
         "control.model.limits": "Outcome",
-        "control.run": "Run connect start",
+        "control.live": "connect",
+        "control.run": "start",
+        "control.run_handle": "Run",
         "drivers.driver": "Driver action routine",
         "drivers.errors": "DeviceError UsageError",
         "drivers.profile": "Input Profile Signal",

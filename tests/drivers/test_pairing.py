@@ -11,7 +11,7 @@ from waiting import eventually
 
 from reflexarc import DeviceError, UsageError
 from reflexarc.bench.faults.cables import free_port
-from reflexarc.control.worker_commands import keys_app
+from reflexarc.control.commands.worker import keys_app
 from reflexarc.drivers.frames import HEAD, MAX_FRAME_BYTES, Kind, frame
 from reflexarc.drivers.ports import keys
 from reflexarc.drivers.ports.addresses import checked_address, host_in, tcp_address

@@ -375,7 +375,8 @@ def test_its_questions_to_the_host_are_checked(run):
 def test_without_landlock_a_physical_robot_takes_it_only_on_trust(monkeypatch, cart):
     from reflexarc.control.launch import Confinement
     from reflexarc.control.robot_file import find_robot
-    from reflexarc.control.run import Run, open_run
+    from reflexarc.control.run import open_run
+    from reflexarc.control.run_handle import Run
 
     monkeypatch.setattr(confinement, "obstacles", lambda: {"Landlock": "it is switched off"})
     with open_run(find_robot(cart.driver, {"folder": cart.folder, "physical": True}), trace=False) as run:

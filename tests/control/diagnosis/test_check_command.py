@@ -9,9 +9,9 @@ from simulators import EXAMPLES, write_video
 from waiting import command_line
 
 from reflexarc import UsageError
-from reflexarc.control.check import check_robot
+from reflexarc.control.diagnosis.check import check_robot
+from reflexarc.control.diagnosis.trials import MOVING
 from reflexarc.control.robot_file import find_robot
-from reflexarc.control.trials import MOVING
 from reflexarc.drivers.folders import latches_folder
 from reflexarc.drivers.servos.emulator import FAMILIES, EmulatedBus
 

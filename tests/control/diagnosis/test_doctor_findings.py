@@ -4,8 +4,8 @@ import os
 import pytest
 from waiting import command_line
 
-from reflexarc.control import doctor
-from reflexarc.control.findings import Verdict
+from reflexarc.control.diagnosis import doctor
+from reflexarc.control.diagnosis.findings import Verdict
 
 
 @pytest.fixture

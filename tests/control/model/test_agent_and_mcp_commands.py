@@ -12,7 +12,7 @@ from scripted_model import ROVER_TASK, Says, ScriptedModel, calls, check_rover_t
 from waiting import COMMAND, command_line, eventually
 
 from reflexarc import Agent, Driver, Input, Profile, Signal
-from reflexarc.control.run import live_runs
+from reflexarc.control.live import live_runs
 from reflexarc.control.trace.reader import Trace
 
 KEY = "sk-made-up-for-this-test"

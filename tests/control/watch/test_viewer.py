@@ -14,7 +14,8 @@ from waiting import COMMAND, command_line, eventually
 
 from reflexarc.control.live import choose_run, connector_of
 from reflexarc.control.robot_file import find_robot
-from reflexarc.control.run import Run, open_run
+from reflexarc.control.run import open_run
+from reflexarc.control.run_handle import Run
 from reflexarc.control.watch.app import Viewer
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.extras import missing_extra

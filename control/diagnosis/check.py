@@ -4,13 +4,13 @@ import contextlib
 import shutil
 from collections.abc import Iterator
 
-from reflexarc.control import trials
-from reflexarc.control.findings import Finding, Verdict, print_findings
+from reflexarc.control.diagnosis import trials
+from reflexarc.control.diagnosis.findings import Finding, Verdict, print_findings
+from reflexarc.control.diagnosis.probe import Probe
+from reflexarc.control.diagnosis.trials import DoubtError, NotApplicableError, ShortfallError, Trial
 from reflexarc.control.latches import is_latched
 from reflexarc.control.printing import printable
-from reflexarc.control.probe import Probe
 from reflexarc.control.robot_file import Robot
-from reflexarc.control.trials import DoubtError, NotApplicableError, ShortfallError, Trial
 from reflexarc.drivers.errors import DeviceError, UsageError
 from reflexarc.drivers.folders import new_run_folder
 from reflexarc.drivers.profile import Profile

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 
 from reflexarc.control.live import connector_of
-from reflexarc.control.run import Run
+from reflexarc.control.run_handle import Run
 from reflexarc.units.connection import RunEndedError
 
 _NOTICES_PER_TIMEOUT = 4

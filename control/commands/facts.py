@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from reflexarc.control.options import typed_value
+from reflexarc.control.commands.options import typed_value
 from reflexarc.control.printing import printable
 from reflexarc.drivers.errors import DeviceError, UsageError, unknown_name
 

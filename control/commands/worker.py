@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from reflexarc.control.options import DriverArguments, RobotArgument, driver_arguments
+from reflexarc.control.commands.options import DriverArguments, RobotArgument, driver_arguments
 from reflexarc.control.printing import printable
 
 keys_app = typer.Typer(help="Pair a run's computer with a worker's, or list the pairings.", rich_markup_mode=None)
@@ -34,7 +34,7 @@ def worker(
 
     A run then takes that address as its --robot.
     """
-    from reflexarc.control.notices import notify
+    from reflexarc.control.commands.systemd import notify
     from reflexarc.drivers.attachment import attach
     from reflexarc.drivers.keeper import keep_serving
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from reflexarc.control.findings import Finding, Verdict
+from reflexarc.control.diagnosis.findings import Finding, Verdict
 from reflexarc.drivers.confinement import obstacles
 from reflexarc.drivers.kernel import LONE_DEVICE_PRIORITY, enter_realtime
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from reflexarc.control.options import DriverArguments, RobotArgument, driver_arguments
+from reflexarc.control.commands.options import DriverArguments, RobotArgument, driver_arguments
 
 
 def check(
@@ -18,7 +18,7 @@ def check(
 
     The device is opened and given its safe values. Exits with 1 if a trial fails.
     """
-    from reflexarc.control.check import check_robot
+    from reflexarc.control.diagnosis.check import check_robot
     from reflexarc.control.robot_file import find_robot
 
     raise typer.Exit(check_robot(find_robot(robot, driver_arguments(arg)), move))
@@ -29,8 +29,8 @@ def doctor() -> None:
 
     It changes nothing, and prints the command that fixes each finding.
     """
-    from reflexarc.control.doctor import examine_computer
-    from reflexarc.control.findings import print_findings
+    from reflexarc.control.diagnosis.doctor import examine_computer
+    from reflexarc.control.diagnosis.findings import print_findings
 
     raise typer.Exit(1 if print_findings(examine_computer()) else 0)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from reflexarc.control.probe import WRAP, Command, Probe, State
+from reflexarc.control.diagnosis.probe import WRAP, Command, Probe, State
 from reflexarc.drivers.frames import Kind
 from reflexarc.drivers.profile import Input
 from reflexarc.drivers.safety import GuardedInput, describe_refusal

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from reflexarc.control.commands.systemd import as_service
 from reflexarc.control.library.settings import library_settings
 from reflexarc.control.live import connector_of
-from reflexarc.control.notices import as_service
 from reflexarc.control.printing import printable
 from reflexarc.control.robot_file import find_robot
-from reflexarc.control.run import Run, open_run
+from reflexarc.control.run import open_run
+from reflexarc.control.run_handle import Run
 from reflexarc.drivers.errors import DeviceError, UsageError, explain
 from reflexarc.units import messages
 from reflexarc.units.connection import RunEndedError
