@@ -51,6 +51,11 @@ class Case:
     also_kills: str = ""
     also_freezes: bool = False  # any one other process, beforehand
 
+    @property
+    def costs_a_run(self) -> bool:
+        """A recorder is not replaced, and the next trial needs one."""
+        return self.ends_run or (self.role == "recorder" and not self.freezes)
+
 
 def _both(name: str, role: str, promise: Promise, outcome: str, alarm: Alarm | None = None) -> list[Case]:
     is_remote = name in ("a relay", "a remote worker")

@@ -1,6 +1,7 @@
 """Kills and freezes every process of a run, at seeded moments, in a few lanes side by side."""
 
 import contextlib
+import itertools
 import random
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,25 +24,28 @@ WATCHDOG_MS = 50.0  # a device's default
 
 
 def draw_orders(count: int, seed: int, cases: Sequence[Case] = CASES) -> list[Order]:
-    """Every case in turn, each with every activity in turn."""
-    chance, activities, orders = random.Random(seed), list(ACTIVITIES), []
-    for number in range(count):
-        lap, place = divmod(number, len(cases))
-        activity = activities[(seed + lap + place) % len(activities)]
-        orders.append(Order(CASES.index(cases[place]), activity, chance.getrandbits(32)))
+    """Every case in turn, each with every activity in turn. Those that cost a run sit out two laps in three."""
+    chance, activities = random.Random(seed), list(ACTIVITIES)
+    turns = (
+        Order(CASES.index(case), activities[(seed + lap + place) % len(activities)], chance.getrandbits(32))
+        for lap in itertools.count()
+        for place, case in enumerate(cases)
+        if not (lap % 3 and case.costs_a_run)
+    )
+    orders = list(itertools.islice(turns, count))
     chance.shuffle(orders)
     return orders
 
 
 def carry_out(
-    orders: list[Order], lanes: int = 1, watchdog_ms: float = WATCHDOG_MS, on_outcome: Callable[[], object] = int
+    orders: list[Order], lanes: int = 1, watchdog_ms: float = WATCHDOG_MS, on_outcome: Callable[[Outcome], object] = id
 ) -> list[Outcome]:
     orders = sorted(orders, key=lambda order: CASES[order.case].is_remote)  # those need a run of another kind
 
     def listen(lane: Popen[bytes]) -> Iterator[Outcome]:
         for outcome in outcomes_from(lane):
+            on_outcome(outcome)
             yield outcome
-            on_outcome()
 
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(scratch_folder())

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from reflexarc.bench.faults import fuzzing, links, processes, resources
 from reflexarc.bench.faults.finding import Finding
 from reflexarc.bench.faults.soak import UNITS, soak
+from reflexarc.bench.faults.trial import Outcome
 from reflexarc.drivers.errors import UsageError, unknown_name
 
 PARTS = ("processes", "links", "resources", "fuzzing")
@@ -21,23 +22,34 @@ def run_faults(parts: Sequence[str], trials: int, seed: int, lanes: int, as_json
     for part in parts:
         if part not in PARTS:
             raise UsageError(unknown_name("part", part, PARTS))
+    outcomes: list[Outcome] = []
     findings: list[Finding] = []
-    if "processes" in parts:
-        _say(f"Killing and freezing the processes of runs of its own, {trials:,} times. No robot of yours is used.")
-        orders = processes.draw_orders(trials, seed)
-        findings += processes.sum_up(processes.carry_out(orders, lanes, on_outcome=_tick))
-    if "links" in parts:
-        _say("\nSpoiling a serial line and a TCP connection of its own.")
-        findings += links.trials(round(_LINK_SHARE * trials), seed)
-    if "resources" in parts:
-        _say("\nFlooding runs of its own, and starting them short of rights, cores and room.")
-        findings += resources.sum_up(list(resources.carry_out(math.ceil(_SHARE_OF_A_HARDSHIP * trials), seed)))
-    if "fuzzing" in parts:
-        _say(f"\nGiving the parsers {_INPUTS_FOR_EACH_TRIAL * trials:,} spoilt and random inputs.")
-        findings += fuzzing.trials(_INPUTS_FOR_EACH_TRIAL * trials, seed)
+    is_interrupted = False
+
+    def keep(outcome: Outcome) -> None:
+        outcomes.append(outcome)
+        _tick()
+
+    try:
+        if "processes" in parts:
+            _say(f"Killing and freezing the processes of runs of its own, {trials:,} times. No robot of yours is used.")
+            processes.carry_out(processes.draw_orders(trials, seed), lanes, on_outcome=keep)
+        if "links" in parts:
+            _say("\nSpoiling a serial line and a TCP connection of its own.")
+            findings += links.trials(round(_LINK_SHARE * trials), seed)
+        if "resources" in parts:
+            _say("\nFlooding runs of its own, and starting them short of rights, cores and room.")
+            findings += resources.sum_up(list(resources.carry_out(math.ceil(_SHARE_OF_A_HARDSHIP * trials), seed)))
+        if "fuzzing" in parts:
+            _say(f"\nGiving the parsers {_INPUTS_FOR_EACH_TRIAL * trials:,} spoilt and random inputs.")
+            findings += fuzzing.trials(_INPUTS_FOR_EACH_TRIAL * trials, seed)
+    except KeyboardInterrupt:
+        is_interrupted = True
+        _say("\nInterrupted. These are the trials so far.")
+    findings = [*processes.sum_up(outcomes), *findings]
     _say("")
     print(json.dumps([*map(asdict, findings)], indent=2) if as_json else describe(findings))
-    return int(any(finding.unsafe for finding in findings))
+    return int(is_interrupted or any(finding.unsafe for finding in findings))
 
 
 def describe(findings: Sequence[Finding]) -> str:

@@ -81,9 +81,9 @@ def _churn(number: int, chance: random.Random) -> None:
 def _sample() -> Sample:
     held: Counter[tuple[str, str]] = Counter()
     for process, role in (descendants() | {psutil.Process(): "script"}).items():
-        # Units come and go, and what one holds ends with it.
+        # Units come and go, and what one holds ends with it. A process that is starting has no role yet.
         with contextlib.suppress(psutil.NoSuchProcess, OSError):
-            if role not in ("unit", "python"):
+            if role != "unit" and not role.startswith("python"):
                 memory = process.memory_info()
                 held[role, "memory"] += (memory.rss - memory.shared) // 1024
                 held[role, "descriptors"] += process.num_fds()

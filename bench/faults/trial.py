@@ -164,9 +164,9 @@ class Trial:
         wait_for(bed.is_online, "the device did not come back")
         time.sleep(_WATCHING_SECONDS)
         self._clear_up()
-        if self._case.role != "recorder" or self._case.freezes:
+        if not self._case.costs_a_run:
             return []
-        self.has_ended_run = True  # the next trial needs a run with a recorder
+        self.has_ended_run = True
         bed.host.terminate()
         return bed.leftovers()
 

@@ -58,9 +58,9 @@ def test_lateness_is_unsafe_unless_the_machine_stalled_for_as_long_and_is_shown_
 
 
 def test_a_seed_gives_the_same_trials_and_they_meet_every_case_in_every_activity():
-    count = len(CASES) * len(ACTIVITIES)
+    count = 1000
     assert draw_orders(count, 7) == draw_orders(count, 7) != draw_orders(count, 8)
-    assert len({(order.case, order.activity) for order in draw_orders(count, 7)}) == count
+    assert len({(order.case, order.activity) for order in draw_orders(count, 7)}) == len(CASES) * len(ACTIVITIES)
 
 
 def test_a_soak_tells_steady_growth_from_what_fills_up_and_stays():
