@@ -14,7 +14,7 @@ from reflexarc.drivers.attachment import Attachment
 from reflexarc.drivers.backoff import Backoff
 from reflexarc.drivers.device_process import Assignment, start_device_process
 from reflexarc.drivers.errors import UsageError
-from reflexarc.drivers.kernel import describe_exit
+from reflexarc.drivers.kernel import describe_exit, open_process
 from reflexarc.drivers.last_worker import await_last_worker, start_last_worker
 
 
@@ -47,7 +47,7 @@ def keep_serving(attachment: Attachment, listen: str, allow_senses: bool, on_ser
 
 def _comes_to_serve(worker: Popen[bytes], bell: int) -> bool:
     """Its exit is watched and not a pipe's end, which a helper that the driver started would keep open."""
-    exited = os.pidfd_open(worker.pid)
+    exited = open_process(worker.pid)
     ready = select.select([bell, exited], (), ())[0]
     os.close(exited)
     return bell in ready and os.eventfd_read(bell) > 0

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import fcntl
 import os
 import resource
 import signal
@@ -21,6 +22,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_TIMERSLACK = 29
+_SYS_PIDFD_OPEN = 434
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING, _F_ADD_SEALS, _F_SEAL_SHRINK = 1, 2, 1033, 2
 _LONGEST_REALTIME_BURST_US = 100_000
 
 
@@ -58,6 +61,29 @@ def _zeromq_threads() -> list[int]:
             if (task / "comm").read_text().startswith("ZMQbg/IO"):
                 found.append(int(task.name))
     return found
+
+
+# Python's own calls for the next two are left out of builds for old systems, such as conda's.
+
+
+def open_process(pid: int) -> int:
+    """A descriptor that becomes readable when the process ends."""
+    return _checked(_libc.syscall(*map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0))))
+
+
+def memory_file(name: str, least_bytes: int = 0) -> int:
+    """The descriptor of a file in memory. With `least_bytes` it never shrinks, which would crash whoever maps it."""
+    descriptor = _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING))
+    if least_bytes:
+        os.truncate(descriptor, least_bytes)
+        fcntl.fcntl(descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK)
+    return descriptor
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
 
 
 def name_process(role: str) -> None:

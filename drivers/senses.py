@@ -2,7 +2,6 @@
 
 import ast
 import ctypes
-import fcntl
 import math
 import mmap
 import os
@@ -22,7 +21,7 @@ from reflexarc.drivers.confinement import Walls, clean_environment, confine
 from reflexarc.drivers.confines import Aborted, Confines
 from reflexarc.drivers.errors import UsageError, explain
 from reflexarc.drivers.frames import DefineSense, DropSense
-from reflexarc.drivers.kernel import end_with_parent, name_process, start_module
+from reflexarc.drivers.kernel import end_with_parent, memory_file, name_process, start_module
 from reflexarc.drivers.slots import MAX_SENSES, SENSE_SLOTS, pack_sense, read_sense
 
 LIMIT_SECONDS = 0.1
@@ -58,12 +57,10 @@ class _SenseProcess:
 
     def _start(self) -> None:
         ours, theirs = socket.socketpair()
-        board = os.memfd_create("senses", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        os.truncate(board, ctypes.sizeof(_Board))
-        fcntl.fcntl(board, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        board = memory_file("senses", ctypes.sizeof(_Board))
         self._board = _Board.from_buffer(mmap.mmap(board, 0))
         self._board.running = -1
-        self._handed = os.memfd_create("state", os.MFD_CLOEXEC)
+        self._handed = memory_file("state")
         handed = os.open(f"/proc/self/fd/{self._handed}", os.O_RDONLY)
         shared = [theirs.fileno(), board, handed]
         options: dict[str, Any] = {"fds": shared, "stdin": DEVNULL}

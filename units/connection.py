@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from reflexarc.drivers.errors import UsageError
+from reflexarc.drivers.kernel import open_process
 from reflexarc.drivers.slots import encode_plain
 from reflexarc.reflex_engine.layout import Layout
 from reflexarc.reflex_engine.pictures import Pictures
@@ -64,7 +65,7 @@ class Connection:
         self.unit = 0
         self.restarts = False  # whether calls that end in PREEMPTED are made again
         self.is_confined = self._is_closed = False
-        self._arbiter = os.pidfd_open(arbiter_pid)
+        self._arbiter = open_process(arbiter_pid)
         self._local = threading.local()
         self._lines: weakref.WeakSet[_Line] = weakref.WeakSet()
         self._lines_lock = threading.RLock()

@@ -1,6 +1,5 @@
 """An interpreter and its spare, as the arbiter sees them. Trusted and confined functions each have their own."""
 
-import fcntl
 import os
 import signal
 import socket
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 from reflexarc.control.service.forks import Forked, Forks
 from reflexarc.control.service.reactor import Reactor
 from reflexarc.drivers.confines import STUCK_SIGNAL
-from reflexarc.drivers.kernel import describe_exit
+from reflexarc.drivers.kernel import describe_exit, memory_file
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.exchange import Exchange
 from reflexarc.reflex_engine.message_socket import MessageSocket
@@ -27,9 +26,7 @@ class _Interpreter:
 class Interpreters:
     def __init__(self, reactor: Reactor) -> None:
         self._reactor = reactor
-        self.exchange_file = os.memfd_create("exchange", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        os.truncate(self.exchange_file, Exchange.dtype.itemsize)
-        fcntl.fcntl(self.exchange_file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)  # that would crash the cycle
+        self.exchange_file = memory_file("exchange", Exchange.dtype.itemsize)
         self.shared = [self.exchange_file, *(os.eventfd(0, os.EFD_NONBLOCK) for _ in ("question", "answer"))]
         self._running: list[_Interpreter] = []  # the first is in service, and the second is its spare
         self._was_behind = False

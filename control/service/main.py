@@ -24,7 +24,7 @@ from reflexarc.drivers import frames
 from reflexarc.drivers.attachment import Attachment
 from reflexarc.drivers.device_process import Assignment
 from reflexarc.drivers.errors import DeviceError, UsageError
-from reflexarc.drivers.kernel import name_process, wake_with_parent
+from reflexarc.drivers.kernel import name_process, open_process, wake_with_parent
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.layout import Device, Layout
 from reflexarc.reflex_engine.message_socket import MessageSocket
@@ -86,7 +86,7 @@ class Life:
         self._parts = Parts(self._reactor, forks, engine, recorder)
 
     def _watch_for_the_end(self) -> None:
-        host = os.pidfd_open(self._launch.host_pid)
+        host = open_process(self._launch.host_pid)
 
         def end(*_: object) -> None:
             self._is_told_to_end = True

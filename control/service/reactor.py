@@ -11,6 +11,8 @@ import time
 from collections.abc import Callable, Iterable, Sized
 from typing import Protocol
 
+from reflexarc.drivers.kernel import open_process
+
 Callback = Callable[[], object]
 
 _FLUSH_DELAY_SECONDS = 0.001
@@ -116,7 +118,7 @@ class Reactor:
             stream.close()
 
     def watch_exit(self, process: subprocess.Popen[bytes], on_exit: Callable[[int], object]) -> None:
-        descriptor = os.pidfd_open(process.pid)
+        descriptor = open_process(process.pid)
 
         def exited() -> None:
             self.forget(descriptor)

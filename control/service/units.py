@@ -15,7 +15,7 @@ from reflexarc.control.service.time_limits import TimeLimit
 from reflexarc.control.service.unit_pool import UnitProcess
 from reflexarc.drivers.driver import EPISODE_ENDED
 from reflexarc.drivers.errors import UsageError
-from reflexarc.drivers.kernel import describe_exit
+from reflexarc.drivers.kernel import describe_exit, open_process
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.parcel import Parcel
 from reflexarc.reflex_engine.tree import Standing
@@ -156,7 +156,7 @@ class Units:
         self._begin(call, unit, request)
 
     def enrol(self, call: Call, _operator: Unit, request: messages.Enrol) -> None:
-        reactor, process = self._run.reactor, os.pidfd_open(request.pid)
+        reactor, process = self._run.reactor, open_process(request.pid)
         unit = self.model = self.add(self._run.arbiter.body.add(request.name, is_model=True))
         unit.key, unit.pid = new_key(), request.pid
         self.by_key[unit.key] = unit

@@ -17,7 +17,7 @@ import numpy as np
 
 from reflexarc.drivers.errors import DeviceError, UsageError
 from reflexarc.drivers.images import Picture
-from reflexarc.drivers.kernel import end_with_parent, name_process, start_module
+from reflexarc.drivers.kernel import end_with_parent, memory_file, name_process, start_module
 
 FREE_CAMERA = "free"
 _VIEWER_HZ = 60.0
@@ -68,8 +68,7 @@ class Camera(Display):
     """`picture` is the latest that has been drawn. The camera after the model's last is the free one."""
 
     def __init__(self, model: mujoco.MjModel, number: int, size: tuple[int, int], hz: float) -> None:
-        memory = os.memfd_create("picture")
-        os.truncate(memory, 3 * math.prod(size))
+        memory = memory_file("picture", 3 * math.prod(size))
         self.picture = self._canvas = _map_picture(memory, size)
         super().__init__(model, hz, (number if number < model.ncam else -1, size, memory))
         os.close(memory)
