@@ -117,7 +117,14 @@ def _notes(rehearsal: Rehearsal) -> list[str]:
     if program and program["error"] and program["ended"] != "error":
         notes.append(f"As nothing moves, the program ended early, and the rest of it was not run: {program['error']}")
     nodes = [samples.latest for samples in rehearsal.nodes]
-    if idle := [node["name"] for node in nodes if node["does"] in ("program", "controller") and not node["starts"]]:
+    if idle := [node["name"] for node in nodes if not node["starts"] and _is_unmeasured(node)]:
         names = ", ".join(idle[:10]) + (f" and {len(idle) - 10:,} more" if len(idle) > 10 else "")
         notes.append(f"These nodes never responded, so their controllers are not counted: {names}")
     return notes
+
+
+def _is_unmeasured(node: dict[str, Any]) -> bool:
+    """Whether it is so until it responds. A `controller(...)` is called meanwhile, unless that makes it fail."""
+    if response := node.get("response"):
+        return bool(response["faults"]) or not response["cost_seconds"]
+    return bool(node["does"] == "program")

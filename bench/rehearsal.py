@@ -107,7 +107,8 @@ class _Sampler:
             overview = self._overview = self._run.overview(MAX_FUNCTIONS, self._overview["news_seen"])
             for node in overview["nodes"]:
                 was_compiling |= _add(self._nodes.setdefault(node["name"], Samples(node)), node)
-            for execution in overview["executions"]:
+            responses = [node["response"] for node in overview["nodes"] if "response" in node]
+            for execution in (*overview["executions"], *responses):
                 if execution.get("awaits_compiling"):
                     was_compiling = True
                 elif execution["cost_seconds"]:
@@ -118,7 +119,9 @@ class _Sampler:
     def _faults(self) -> list[str]:
         """An event names the node as well, but only some faults are told as events."""
         told = [event.detail["reason"] for event in self._run.events if event.name == REACTIVE_FAULT]
-        untold = [fault for fault in self._overview["faults"] if not any(fault in text for text in told)]
+        idle = [node["response"] for node in self._overview["nodes"] if "response" in node and not node["starts"]]
+        known = told + [fault for response in idle for fault in response["faults"]]  # it was called out of its turn
+        untold = [fault for fault in self._overview["faults"] if not any(fault in text for text in known)]
         return list(dict.fromkeys([*told, *untold, *_hindrances(self._overview)]))
 
 

@@ -1,5 +1,6 @@
 """What the cycle tells the arbiter."""
 
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Annotated
 
@@ -44,6 +45,7 @@ class Ending(IntEnum):
     UNANSWERED = 11  # the function's serial
 
 
+@dataclass
 class Report(Record):
     news: int
     subject: int

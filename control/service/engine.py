@@ -3,8 +3,9 @@
 import contextlib
 import socket
 import struct
+from dataclasses import dataclass
 from subprocess import DEVNULL, TimeoutExpired
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from reflexarc.control.service.interpreters import Interpreters
 from reflexarc.control.service.reactor import Reactor
@@ -24,19 +25,11 @@ _MISSED_HEARTBEATS = 8
 _FINISHING_SECONDS = 4
 
 
-class Heard(NamedTuple):
-    """A `Report`, with its payload."""
+@dataclass
+class Heard(Report):
+    """A report, with what followed it."""
 
-    news: int
-    subject: int
-    code: int
-    cause: int
-    value: float
-    time: float
-    seconds: float
-    steps: int
-    lost: int
-    compiled: bool
+    dtype = Report.dtype
     payload: bytes
 
 
@@ -95,11 +88,11 @@ class Engine:
         incoming, start = self.cycle.incoming, 0
         self._heartbeats_missed = 0
         while start + _REPORT.size <= len(incoming):
-            *fields, slots = _REPORT.unpack_from(incoming, start)
-            end = start + _REPORT.size + 8 * slots
+            fields = _REPORT.unpack_from(incoming, start)
+            end = start + _REPORT.size + 8 * fields[-1]
             if end > len(incoming):
                 break
-            report = Heard._make([*fields, bytes(incoming[start + _REPORT.size : end])])
+            report = Heard(*fields, bytes(incoming[start + _REPORT.size : end]))  # type: ignore[call-arg]
             start, self.reports_heard = end, self.reports_heard + 1
             if report.news == News.INTERPRETER_SILENT:
                 self.interpreters[report.subject].replace_silent()

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 MAX_UNITS_EXECUTIONS = MAX_EXECUTIONS - MAX_RESPONSES - 100
 FINISHED = Event("returned")  # as a reason to cut an execution: it has reached its end
-_NOTHING_HEARD = Heard(0, 0, Ending.CUT, 0, 0.0, 0.0, 0.0, 0, 0, False, b"")
+_NOTHING_HEARD = Heard(0, 0, Ending.CUT, 0, 0.0, 0.0, 0.0, 0, 0, False, 0, b"")
 
 
 @dataclass(eq=False)
@@ -61,7 +61,8 @@ class Executions:
         self._rows = Rows()
         self.by_serial: dict[int, Execution] = {}
         self._unconfirmed_cuts: set[Execution] = set()
-        self._ring_length = 1 + max(_longest_delay(device.profile, run.layout) for device in run.layout.devices)
+        longest_delay = max(_longest_delay(device.profile, run.layout) for device in run.layout.devices)
+        self.decision_slots = (2 + longest_delay) * run.layout.output_slots  # the latest, and those that wait
 
     @property
     def awaits_cycle(self) -> bool:
@@ -91,7 +92,7 @@ class Executions:
         """Put an execution in the plan. It does nothing until it is started or armed."""
         plan, functions = self._run.plan, functions or []
         by_role = {function.part.role: function.row for function in functions}
-        decided = plan.allocate((1 + self._ring_length) * self._run.layout.output_slots)
+        decided = plan.allocate(self.decision_slots)
         has_goal = "condition" in by_role or bool(fields.get("ends_with_node"))
         execution = Execution(next(self._serials), self._rows.take(), source, decided, functions, has_goal, on_end)
         self.by_serial[execution.serial] = execution

@@ -186,6 +186,10 @@ class Nodes:
         """One, or none if it answers an event or is broken."""
         return [*filter(None, [self._planted[node.serial].condition])]
 
+    def response_of(self, node: Node) -> list[Function]:
+        """The functions of its `controller(...)`, if it has one."""
+        return self._planted[node.serial].control
+
     def described(self, node: Node) -> dict[str, Any]:
         planted = self._planted[node.serial]
         tier = tier_of([*self.conditions_of(node), *planted.control])

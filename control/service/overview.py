@@ -76,7 +76,11 @@ class Overview:
     def _node(self, node: Node, depth: int, costs: dict[int, float]) -> dict[str, Any]:
         nodes = self._run.nodes
         cost = _cost(nodes.conditions_of(node), costs)["cost_seconds"]
-        return nodes.described(node) | {"depth": depth, "cost_seconds": cost, "last": None}
+        described = nodes.described(node) | {"depth": depth, "cost_seconds": cost, "last": None}
+        if response := nodes.response_of(node):
+            faults = [function.fault for function in response if function.fault]
+            described["response"] = _cost(response, costs) | {"unit": node.name, "faults": faults}
+        return described
 
 
 def _in_order(parent: Node, depth: int = 0) -> Iterator[tuple[Node, int]]:

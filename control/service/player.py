@@ -148,8 +148,8 @@ class Player:
         if field == "rows":
             plan.free(self._allocated.pop((row, field), 0))
         if (row, field) not in self._allocated:
-            ring = 1 + self._run.executions._ring_length
-            self._allocated[row, field] = plan.allocate(len(slots) // 8 * (1 if field == "rows" else ring))
+            room = len(slots) // 8 if field == "rows" else self._run.executions.decision_slots
+            self._allocated[row, field] = plan.allocate(room)
             plan.set("executions", row, **{field: self._allocated[row, field]})
         plan.write_heap(self._allocated[row, field], slots)
         if field == "rows":

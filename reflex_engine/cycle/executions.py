@@ -76,6 +76,10 @@ def _advance(plan: Plan, execution: Execution, taken: int) -> None:
         if was_active:  # what it had queued is out of date by the time that it goes on
             execution.row_count = execution.ticks = execution.decisions = execution.output = 0
             execution.has_decision = execution.is_unsent = execution.has_until_answer = False
+        if plan.is_rehearsal and execution.is_armed and plan.acknowledged == plan.reported:
+            _call(plan, execution, execution.controller)  # only so that its cost is measured
+            if execution.until:
+                _call(plan, execution, execution.until)
         return
     is_given = execution.source == Source.FIXED or execution.source == Source.STREAM
     if (plan.is_stepped or plan.is_faithful) and execution.is_unsent and is_given:

@@ -26,6 +26,8 @@ from reflexarc import *
 set_reflex("closed", lambda view: view["alarm"])
 set_reflex("inside", lambda view: repr(view["x"]) == "never", "NEVER", under="closed")
 set_reflex("braking", lambda view: view["command"]["speed"] < 0, "brake")
+set_reflex("idle", lambda view: view["alarm"], controller(lambda view: {"speed": 0.5 + view["x"]}))
+set_reflex("out_of_turn", lambda view: view["x"] > 0, controller(lambda view: {"speed": 1 / view["x"]}))
 for move in (lambda: act({"speed": -1}), lambda: call("home"), lambda: act({"tau": [1, 2, 3]}, seconds=0.1)):
     try:
         move()
@@ -54,7 +56,10 @@ def test_every_branch_is_measured_and_the_device_is_never_moved(cart, monkeypatc
     assert [nodes[name]["tier"] for name in ("closed", "inside", "braking")] == ["compiled", "interpreted", "compiled"]
     assert nodes["inside"]["reason"].startswith("line 4: ")
     assert all(node["median_seconds"] > 0 for node in nodes.values())
-    assert [(each["name"], each["tier"]) for each in fit["controllers"]] == [("program.py", "compiled")]
+    controllers = {each["name"]: each["tier"] for each in fit["controllers"] if each["median_seconds"] > 0}
+    assert controllers.items() >= {"program.py": "compiled", "idle": "compiled"}.items()
+    assert fit["notes"][-1].endswith("not counted: out_of_turn")
+    assert not any("ZeroDivisionError" in problem for problem in fit["problems"])
     assert fit["budget_seconds"] == 0.0025
     assert fit["lateness_seconds"]["p50"] <= fit["lateness_seconds"]["p99"]
     assert (cart.folder / "fit.png").read_bytes().startswith(b"\x89PNG")
