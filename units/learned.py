@@ -19,6 +19,7 @@ from reflexarc.units.connection import RunEndedError, current
 from reflexarc.units.entries import Entry
 from reflexarc.units.host import ask_host
 from reflexarc.units.outcomes import ENTRY_FAILED, Cancelled, Escalation
+from reflexarc.units.public_calls import public_calls
 from reflexarc.units.skills import Result
 
 _MODULE = "reflexarc_learned"
@@ -100,17 +101,11 @@ def _call_for_another(skill: LearnedSkill, arguments: bytes) -> dict[str, Any]:
         raise UsageError(f"a trusted caller can be given only plain data: {error}") from None
 
 
-def _program_names() -> dict[str, Any]:
-    package = sys.modules["reflexarc"]
-    modules: dict[str, str] = vars(package)["_MODULES"]
-    return {name: getattr(package, name) for name, module in modules.items() if module.startswith("units.")}
-
-
 def _run_source(text: str, filename: str, names: dict[str, Any]) -> dict[str, Any]:
     linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)  # for compiling lambdas
     # A dataclass looks for its module. This one stays empty, so that functions go to other processes by value.
     sys.modules.setdefault(_MODULE, types.ModuleType(_MODULE))
-    namespace = {**_program_names(), **names, "__name__": _MODULE}
+    namespace = {**public_calls(), **names, "__name__": _MODULE}
     exec(compile(text, filename, "exec", dont_inherit=True, optimize=0), namespace)
     return namespace
 

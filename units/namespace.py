@@ -18,6 +18,7 @@ from reflexarc.drivers.shipping import Pickler
 from reflexarc.units.host import ask_host
 from reflexarc.units.library import Loadout, install
 from reflexarc.units.outcomes import Cancelled
+from reflexarc.units.public_calls import public_calls
 
 MAX_CARRIED_BYTES = 16 << 20
 CARRY = "carry"
@@ -38,7 +39,7 @@ def run_text(code: str, filename: str, carried: bytes, loadout: Loadout) -> Any:
         return _execute(code, filename)
     finally:
         defined = {name: value for name, value in _namespace.items() if given.get(name, given) is not value}
-        if hidden := ", ".join(name for name in intact if name in defined and name in _modules()):
+        if hidden := ", ".join(name for name in intact if name in defined and name in public_calls()):
             print(f"[you have hidden a call of reflexarc; to have it back: from reflexarc import {hidden}]")
         try:
             _hand_on(defined)
@@ -47,15 +48,8 @@ def run_text(code: str, filename: str, carried: bytes, loadout: Loadout) -> Any:
             raise
 
 
-def _modules() -> dict[str, str]:
-    """The module of each public name."""
-    return dict(vars(sys.modules["reflexarc"])["_MODULES"])
-
-
 def _public_names() -> dict[str, Any]:
-    package, modules = sys.modules["reflexarc"], _modules()
-    calls = {name: getattr(package, name) for name, module in modules.items() if module.startswith("units.")}
-    return calls | {"np": np, "math": math, "UsageError": UsageError}
+    return public_calls() | {"np": np, "math": math, "UsageError": UsageError}
 
 
 def _execute(code: str, filename: str) -> Any:
