@@ -18,10 +18,10 @@ from typing import Any
 import numpy as np
 
 from reflexarc.drivers.confinement import Walls, clean_environment, confine
-from reflexarc.drivers.confines import Aborted, Confines
 from reflexarc.drivers.errors import UsageError, explain
 from reflexarc.drivers.frames import DefineSense, DropSense
 from reflexarc.drivers.kernel import end_with_parent, memory_file, name_process, start_module
+from reflexarc.drivers.leash import Aborted, Leash
 from reflexarc.drivers.slots import MAX_SENSES, SENSE_SLOTS, pack_sense, read_sense
 
 LIMIT_SECONDS = 0.1
@@ -198,7 +198,7 @@ def _from_source(source: str) -> Callable[[State], Any]:
 
 
 def _serve(pipe: int, board: _Board, handed: int, refusal: str) -> None:
-    confines = Confines(LIMIT_SECONDS)
+    leash = Leash(LIMIT_SECONDS)
     functions: dict[int, Callable[[State], Any]] = {}
 
     def post(cell: int, content: bytes) -> None:
@@ -218,15 +218,15 @@ def _serve(pipe: int, board: _Board, handed: int, refusal: str) -> None:
                 if isinstance(order, DefineSense) and order.pickled:
                     functions[order.cell] = pickle.loads(order.pickled)
                 elif isinstance(order, DefineSense):
-                    with confines:
-                        functions[order.cell] = confines.call(_from_source, order.source)
+                    with leash:
+                        functions[order.cell] = leash.call(_from_source, order.source)
             except (Aborted, Exception) as error:
                 post(order.cell, _failed(_TOO_SLOW if isinstance(error, Aborted) else explain(error)))
         for cell, function in list(functions.items()):
             board.running = cell
             try:
-                with confines:
-                    post(cell, pack_sense(confines.call(function, state)))
+                with leash:
+                    post(cell, pack_sense(leash.call(function, state)))
             except Aborted:
                 post(cell, _failed(_TOO_SLOW))
                 del functions[cell]

@@ -18,9 +18,9 @@ from typing import Any
 import numpy as np
 
 from reflexarc.drivers.confinement import Walls, restrict_calls, restrict_files
-from reflexarc.drivers.confines import Aborted, Confines
 from reflexarc.drivers.errors import explain
 from reflexarc.drivers.kernel import INTERPRETER_PRIORITY, enter_realtime, leave_realtime
+from reflexarc.drivers.leash import Aborted, Leash
 from reflexarc.drivers.slots import CommandError, Slots, encode_plain
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.exchange import PACKED_LOG_SLOTS, REASON_SLOTS, Exchange, Question, map_exchange
@@ -58,7 +58,7 @@ class Interpreter:
         self._heap, self._data = np.asarray(exchange.heap), np.asarray(exchange.data)
         self._view = View(self._layout, self._heap, self._around)
         self._functions: dict[int, Defined] = {}
-        self._confines = Confines(BUDGETS_TO_ABORT * setup.budget_seconds)
+        self._leash = Leash(BUDGETS_TO_ABORT * setup.budget_seconds)
         self._loader = ThreadPoolExecutor(1)  # unpickling may import for seconds, and other functions must go on
         self._loader.submit(int).result()
         self._load = 0.0  # the part of the time that recent answers took
@@ -108,7 +108,7 @@ class Interpreter:
             return
         began_ns = time.monotonic_ns()
         until_ns = min(exchange.until_ns, began_ns + int(self._setup.budget_seconds * 1e9))
-        with self._confines:
+        with self._leash:
             for index in range(exchange.count):
                 question = exchange.questions[index]
                 question.outcome = outcome = self._answer(question)
@@ -143,7 +143,7 @@ class Interpreter:
         except BaseException as error:
             return self._fail(Outcome.FAULTED, explain(error))
         finally:
-            question.processor_ns = int(self._confines.seconds * 1e9)
+            question.processor_ns = int(self._leash.seconds * 1e9)
 
     def _run(self, defined: Defined, function: Callable[[View], Any], question: Question) -> Outcome:
         memory_end = question.data + question.memory_slots
@@ -152,12 +152,12 @@ class Interpreter:
             unpack(function, memory, self._data[question.data : memory_end])
         if defined.role == "controller":
             output = self._data[memory_end : memory_end + self._layout.output_slots]
-            log = self._confines.call(lambda view: self._control(function, view, output), self._view)
+            log = self._leash.call(lambda view: self._control(function, view, output), self._view)
             question.log_slots = len(log) // 8
             self._data[memory_end + len(output) :][: len(log) // 8] = np.frombuffer(log)
             holds = True
         else:
-            holds = self._confines.call(lambda view: bool(function(view)), self._view)
+            holds = self._leash.call(lambda view: bool(function(view)), self._view)
         packed = pack(function, memory) if memory else None
         question.has_memory = packed is not None
         if packed is not None:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from reflexarc.control.service.forks import Forked, Forks
 from reflexarc.control.service.reactor import Reactor
-from reflexarc.drivers.confines import STUCK_SIGNAL
 from reflexarc.drivers.kernel import describe_exit, memory_file
+from reflexarc.drivers.leash import STUCK_SIGNAL
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.exchange import Exchange
 from reflexarc.reflex_engine.message_socket import MessageSocket

@@ -36,7 +36,7 @@ class Aborted(BaseException):
     """Raised in user code that has used up its time."""
 
 
-class Confines:
+class Leash:
     """There is one to a process, on its main thread. It keeps out mistakes; it is no defence against malice."""
 
     def __init__(self, limit_seconds: float) -> None:
