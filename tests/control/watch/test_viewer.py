@@ -156,7 +156,7 @@ def test_on_a_terminal_the_demo_opens_in_it_and_leaves_its_story_behind():
         with contextlib.suppress(OSError):  # it is how the terminal's end shows
             while chunk := os.read(keyboard, 1 << 16):
                 shown += chunk
-                if b"heading for" in shown and not has_left:
+                if b"heading for" in shown and b"EMERGENCY STOP" in shown and not has_left:
                     has_left = os.write(keyboard, b"q") == 1
     os.close(keyboard)
     during, _, after = shown.decode(errors="replace").rpartition("\x1b[?1049l")  # back from the alternate screen
