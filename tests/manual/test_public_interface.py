@@ -62,3 +62,8 @@ def test_a_users_program_passes_a_type_checker_which_finds_its_typos():
     program = Path(__file__).with_name("typed_program.py")
     done = subprocess.run([sys.executable, "-Pm", "mypy", program], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_a_rig_that_is_given_a_driver_asks_for_its_profile():
+    with pytest.raises(reflexarc.UsageError, match=r"Rig\(MyDriver\.profile\)"):
+        testing.Rig(reflexarc.Driver)

@@ -346,6 +346,8 @@ def test_reflexes_lists_fifty_at_a_time_with_what_each_has_done(rig):
         ({"priority": -1}, "a priority is a whole number"),
         ({"priority": 1.5}, "a priority is a whole number"),
         ({"when": True}, "must be a function of the view"),
+        ({"when": lambda: True}, "must take one argument, the view"),
+        ({"when": lambda view, limit: True}, "must take one argument, the view"),
         ({"when": "KNOCK", "every": 1}, "are for a condition"),
         ({"do": "STOP"}, "would only tell the model"),
         ({"do": 3}, "do is a function"),
