@@ -1,8 +1,10 @@
 """The interpreter's process: it runs, for the cycle, the functions that are not compiled."""
 
 import contextlib
+import ctypes
 import gc
 import math
+import mmap
 import os
 import pickle
 import select
@@ -46,7 +48,8 @@ class Defined:
 
 
 class Interpreter:
-    def __init__(self, setup: orders.Setup, exchange: Exchange, answer_bell: int) -> None:
+    def __init__(self, setup: orders.Setup, exchange: Exchange, answer_bell: int, loading: ctypes.c_int64) -> None:
+        self._loading = loading  # a serial, which outlasts this process if loading that function ends it
         self._setup, self._exchange, self._answer_bell = setup, exchange, answer_bell
         self._layout = Layout.from_description(setup.layout)
         self._units: dict[int, dict[str, Any]] = {}
@@ -69,7 +72,7 @@ class Interpreter:
     def obey(self, order: orders.ToInterpreter) -> None:
         match order:
             case orders.Define():
-                parcel = self._loader.submit(pickle.loads, order.pickled)
+                parcel = self._loader.submit(self._load_parcel, order)
                 for place, (serial, role) in enumerate(zip(order.serials, order.roles, strict=True)):
                     memory = self._functions[serial].memory if serial in self._functions else None
                     self._functions[serial] = Defined(parcel, place, role, memory)
@@ -89,6 +92,13 @@ class Interpreter:
                 self._units[order.id] = described
             case orders.TakeOver():
                 self._take_over(order.reason)
+
+    def _load_parcel(self, order: orders.Define) -> Any:
+        self._loading.value = order.serials[0]
+        try:
+            return pickle.loads(order.pickled)
+        finally:
+            self._loading.value = 0
 
     def _take_over(self, reason: str | None) -> None:
         self.is_spare = False
@@ -199,10 +209,17 @@ class Interpreter:
         self._is_realtime = is_light
 
 
-def serve(arbiter_socket: int, exchange_file: int, question_bell: int, answer_bell: int, walls: Walls | None) -> None:
+def serve(
+    arbiter_socket: int,
+    loading_file: int,
+    exchange_file: int,
+    question_bell: int,
+    answer_bell: int,
+    walls: Walls | None,
+) -> None:
     np.seterr(all="ignore")  # compiled code gives inf and NaN without a word, and the two must agree
     sys.setswitchinterval(0.0002)
-    exchange = map_exchange(exchange_file)
+    exchange, loading = map_exchange(exchange_file), ctypes.c_int64.from_buffer(mmap.mmap(loading_file, 8))
     arbiter = MessageSocket(socket.socket(fileno=arbiter_socket), orders.ToInterpreter)
     if walls:
         with contextlib.suppress(PermissionError):  # before units, since commands wait for it
@@ -221,7 +238,7 @@ def serve(arbiter_socket: int, exchange_file: int, question_bell: int, answer_be
         if arbiter_socket in ready:  # what a question rests on was sent before it, so the orders come first
             for order in arbiter.receive():
                 if isinstance(order, orders.Setup):
-                    interpreter = Interpreter(order, exchange, answer_bell)
+                    interpreter = Interpreter(order, exchange, answer_bell, loading)
                     gc.freeze()
                     if walls:
                         restrict_calls()  # it has started its one other thread

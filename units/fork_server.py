@@ -9,6 +9,7 @@ import shutil
 import signal
 import socket
 import sys
+import time
 import traceback
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ import msgspec
 from reflexarc.drivers.confinement import Walls, obstacles
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.kernel import end_with_parent, go_first_without_memory, name_process, wake_with_parent
+from reflexarc.units import scratch
 
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 _ROLES = {"unit": "reflexarc.units.unit_process", "interpreter": "reflexarc.reflex_engine.interpreter"}
@@ -94,17 +96,24 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.set_wakeup_fd(bell)
     tickets: dict[int, int] = {}
+    folder, check_at = "", 0.0  # the scratch folder, if its children are confined
     with contextlib.suppress(ConnectionError):
         while True:
-            if child_ended in select.select([arbiter.fileno(), child_ended], [], [])[0]:
+            if folder and time.monotonic() >= check_at:
+                scratch.ration(folder, tickets)
+                check_at = time.monotonic() + scratch.CHECK_SECONDS
+            ready = select.select([arbiter.fileno(), child_ended], [], [], scratch.CHECK_SECONDS if folder else None)[0]
+            if child_ended in ready:
                 os.read(child_ended, 4096)
                 _reap(arbiter, tickets)
+            if arbiter.fileno() not in ready:
                 continue
             message, descriptors, _, _ = socket.recv_fds(arbiter, 1 << 16, 8)
             if not message:
                 break
             order = msgspec.msgpack.decode(message, type=Fork)
             if order.walls:
+                folder = order.walls.scratch
                 obstacles()  # it loads the bindings, once for all children
             if not (pid := os.fork()):
                 _become(order, descriptors, [arbiter.detach(), child_ended, bell])

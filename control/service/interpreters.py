@@ -3,8 +3,10 @@
 import os
 import signal
 import socket
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from reflexarc.control.service.forks import Forked, Forks
 from reflexarc.control.service.reactor import Reactor
@@ -31,9 +33,15 @@ class Interpreters:
         self._running: list[_Interpreter] = []  # the first is in service, and the second is its spare
         self._was_behind = False
 
-    def start(self, forks: Forks, briefing: Callable[[], Iterable[orders.Order]], on_lost: Callable[[], None]) -> None:
+    def start(
+        self,
+        forks: Forks,
+        briefing: Callable[[], Iterable[orders.Order]],
+        on_lost: Callable[[], None],
+        on_unloadable: Callable[[int, str], None],
+    ) -> None:
         """`briefing` gives all that a new one has to be told."""
-        self._forks, self._briefing, self._on_lost = forks, briefing, on_lost
+        self._forks, self._briefing, self._on_lost, self._on_unloadable = forks, briefing, on_lost, on_unloadable
         for _ in ("in service", "spare"):
             self._add()
         self._running[0].link.post(orders.TakeOver(None))
@@ -61,10 +69,10 @@ class Interpreters:
 
     def _add(self) -> None:
         ours, theirs = socket.socketpair()
-        link = MessageSocket(ours, None)
+        link, loading = MessageSocket(ours, None), memory_file("loading", 8)
         with theirs:
             process = self._forks.fork(
-                "interpreter", [theirs.fileno(), *self.shared], [], lambda code: self._on_exit(link, code)
+                "interpreter", [theirs.fileno(), loading, *self.shared], [], partial(self._on_exit, link, loading)
             )
         self._running.append(_Interpreter(link, process))
         self._reactor.watch_stream(link, lambda: self._on_readable(link, process))
@@ -79,8 +87,12 @@ class Interpreters:
         if link.incoming or link.is_closed:
             self._reactor.close_stream(link)
 
-    def _on_exit(self, link: MessageSocket, code: int) -> None:
+    def _on_exit(self, link: MessageSocket, loading: int, code: int) -> None:
         self._reactor.close_stream(link)
+        serial = int.from_bytes(os.pread(loading, 8, 0), sys.byteorder)
+        os.close(loading)
+        if serial and code not in (-signal.SIGKILL, -STUCK_SIGNAL):  # or it would end each new one too
+            self._on_unloadable(serial, f"its interpreter {describe_exit(code)} while loading it")
         was_in_service = self._running[0].link is link
         self._running = [interpreter for interpreter in self._running if interpreter.link is not link]
         if was_in_service:

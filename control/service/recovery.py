@@ -43,7 +43,9 @@ class Recovery:
 
     def start_interpreters(self, forks: Forks, is_confined: bool) -> None:
         briefing, on_lost = partial(self._briefing, is_confined), partial(self._on_interpreter_lost, is_confined)
-        self._run.engine.interpreters[is_confined].start(forks, briefing, on_lost)
+        self._run.engine.interpreters[is_confined].start(
+            forks, briefing, on_lost, partial(self._on_unloadable, is_confined)
+        )
 
     def _briefing(self, is_confined: bool) -> Iterable[orders.Order]:
         run = self._run
@@ -62,3 +64,8 @@ class Recovery:
                 has_memory = function.part.has_memory or function.part.shares_memory
                 if has_memory and function.is_confined == is_confined and not function.is_compiled:
                     run.functions.fault(function, "its memory was lost with the interpreter, which had to be replaced")
+
+    def _on_unloadable(self, is_confined: bool, serial: int, reason: str) -> None:
+        function = self._run.functions.by_serial.get(serial)
+        if function and function.is_confined == is_confined and not function.fault:
+            self._run.functions.fault(function, reason)

@@ -11,6 +11,7 @@ import socket
 import subprocess
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import lift
@@ -43,7 +44,7 @@ from reflexarc.control.trace.reader import Trace
 from reflexarc.drivers import confinement, slots
 from reflexarc.drivers.shipping import ship
 from reflexarc.reflex_engine.parcel import pack
-from reflexarc.units import messages, pieces
+from reflexarc.units import messages, pieces, scratch
 from reflexarc.units.connection import current
 from reflexarc.units.host import ask_host
 
@@ -243,6 +244,36 @@ def test_a_function_that_kills_its_interpreter_faults_only_itself(run):
     confined(run, lambda: (set_reflex("mine", lambda view: os._exit(3), None), sleep(0.02)))
     assert "exited with status 3" in named(run.events, "REACTIVE_FAULT")[-1]["reason"]
     assert all(process.is_running() for process in trusted)
+
+
+def test_a_function_that_kills_its_interpreter_as_it_is_loaded_is_blamed(run):
+    class Fatal:
+        def __reduce__(self):
+            return os._exit, (4,)
+
+    def program():
+        fatal = Fatal()
+        set_reflex("mine", lambda view: fatal is None, None)
+
+    confined(run, program)
+    eventually(lambda: "status 4 while loading it" in str(run.overview()["faults"]))
+    assert confined(run, lambda: run_controller(lambda view: json.loads("{}"), max_seconds=0.02)["steps"]) == 2
+
+
+def test_a_full_scratch_folder_takes_no_more_until_it_is_cleared(run):
+    def program():
+        files = [Path(f"file {number}") for number in range(scratch.MOST_SCRATCH_FILES + 1)]
+        for file in files:
+            file.open("w").close()
+        while not is_refused(lambda: files[0].write_text("more")):
+            time.sleep(0.01)
+        for file in files:
+            file.unlink()
+        while is_refused(lambda: Path("note.txt").write_text("room again")):
+            time.sleep(0.01)
+
+    confined(run, program)
+    assert (run.scratch / "note.txt").read_text() == "room again"
 
 
 def test_requests_that_go_around_the_public_calls_are_refused(run):
