@@ -91,9 +91,13 @@ def _tables(text: str) -> dict[str, Any]:
         raise UsageError(f"{error}: {line!r:.120}" if line else str(error)) from None  # repr shows what is invisible
 
 
+def check_version(tables: dict[str, Any], known: int) -> None:
+    if tables.get("version", known) != known:
+        raise UsageError(f"it has version {tables['version']!r}, and this reflexarc reads version {known}")
+
+
 def _parse(tables: dict[str, Any], folder: Path) -> Robot:
-    if tables.get("version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise UsageError(f"it has version {tables['version']!r}, and this reflexarc reads version {FORMAT_VERSION}")
+    check_version(tables, FORMAT_VERSION)
     file = checked_settings(tables, _File, "key")
     if not file.devices:
         raise UsageError("it names no device: add a [devices.NAME] table with a `driver`")

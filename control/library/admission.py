@@ -10,12 +10,13 @@ import platformdirs
 
 from reflexarc.control.library.entries import Entry, Method, Version
 from reflexarc.control.library.fixtures import Fixture, read_exercises
-from reflexarc.control.robot_file import read_toml
+from reflexarc.control.robot_file import check_version, read_toml
 from reflexarc.drivers.errors import UsageError, unknown_name
 from reflexarc.drivers.settings import checked_settings
 
 Level = Literal["fixture", "own_test", "off"]
 VARIABLE = "REFLEXARC_LEARNING_ADMISSION"
+FORMAT_VERSION = 1
 
 
 class _Learning(msgspec.Struct):
@@ -24,6 +25,7 @@ class _Learning(msgspec.Struct):
 
 
 class _File(msgspec.Struct):
+    version: int = FORMAT_VERSION
     learning: dict[str, object] = {}
 
 
@@ -32,6 +34,7 @@ def host_settings_path() -> Path:
 
 
 def _parse(tables: dict[str, object], _folder: Path) -> _Learning:
+    check_version(tables, FORMAT_VERSION)
     return checked_settings(checked_settings(tables, _File, "table").learning, _Learning, "key")
 
 

@@ -142,7 +142,8 @@ def test_units_can_be_started_again_after_their_spares_or_the_fork_server_have_h
     for process in (*processes("forker"), *spares):
         process.suspend()
     units = [spawn(lambda: 1) for _ in spares]
-    eventually(lambda: all(unit.status == "failed" for unit in units))
+    eventually(lambda: all(unit.status != "running" for unit in units))
+    assert units[0].status == "failed"  # the other spare may not have been ready, and then was given nothing
     assert spawn(lambda: 1).wait(60) == 1
 
 

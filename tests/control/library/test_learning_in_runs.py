@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from scripted_model import ScriptedModel, runs
-from waiting import command_line
+from waiting import command_line, eventually
 
 import reflexarc
 from reflexarc import (
@@ -240,7 +240,7 @@ def test_a_frozen_run_calls_skills_confined_counts_uses_if_asked_and_notices_a_c
         reflexarc.facts.set("asked", True)
         reflexarc.sleep(0.1)
         assert reflexarc.facts.get("answered") == 0.5
-        assert [node["compiled"] for node in reflexarc.reflexes()] == [True, True]
+        eventually(lambda: [node["compiled"] for node in reflexarc.reflexes()] == [True, True])
 
         remember("dock", where=(0, 0), keep=True)
         assert run.learner.reflection_prompt() is None
