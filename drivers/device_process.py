@@ -64,11 +64,20 @@ def start_device_process(assignment: Assignment) -> Popen[bytes]:
     return process
 
 
-def _enter_realtime(assignment: Assignment) -> None:
+def _reserve_core(cleanup: contextlib.ExitStack) -> int | None:
+    """For a worker that listens, so that ZeroMQ's thread wakes no other core. The last is left to a run's cycle."""
+    for core in sorted(os.sched_getaffinity(0))[:-1]:
+        with contextlib.suppress(filelock.Timeout):
+            cleanup.enter_context(filelock.FileLock(runs_folder() / f"core-{core}.lock").acquire(blocking=False))
+            return core
+    return None
+
+
+def _enter_realtime(assignment: Assignment, core: int | None) -> None:
     gc.freeze()  # a full collection of all that was imported would take many periods
     limit_realtime_bursts()
     is_shared = assignment.core is None and not assignment.listen
-    enter_realtime(SHARED_DEVICE_PRIORITY if is_shared else LONE_DEVICE_PRIORITY, assignment.core)
+    enter_realtime(SHARED_DEVICE_PRIORITY if is_shared else LONE_DEVICE_PRIORITY, core)
 
 
 def _work(assignment: Assignment, port: Port) -> None:
@@ -96,7 +105,7 @@ def _work(assignment: Assignment, port: Port) -> None:
                 print(f"serving {assignment.attachment.name} on {assignment.listen}", flush=True)
             os.eventfd_write(assignment.bell, 1)
         if 0 < worker.profile.period <= _SLOWEST_REALTIME_PERIOD:  # one that is not paced would spin
-            _enter_realtime(assignment)
+            _enter_realtime(assignment, _reserve_core(cleanup) if assignment.listen else assignment.core)
         with contextlib.suppress(LinkClosedError) if assignment.sockets else contextlib.nullcontext():
             worker.serve()
 
@@ -108,7 +117,7 @@ def _may_be_physical(driver: Driver) -> bool:
 def _relay(assignment: Assignment, run: Port) -> None:
     def on_profile(profile: Profile) -> None:
         if profile.max_hz:
-            _enter_realtime(assignment)
+            _enter_realtime(assignment, assignment.core)
 
     relay(assignment.attachment.driver, run, on_profile)
 

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import fcntl
+import gc
 import os
 import resource
 import signal
@@ -84,6 +85,12 @@ def _checked(result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+def give_back_memory() -> None:
+    """After a large job: the C library would keep what it has freed."""
+    gc.collect()
+    _libc.malloc_trim(0)
 
 
 def name_process(role: str) -> None:

@@ -43,9 +43,9 @@ class StateJudge:
         if rest or not 0 <= cells <= (MAX_SENSES if self._profile.senses else 0):
             raise DeviceError(f"its state has {len(state)} bytes, and its profile needs {size}")
         slots = np.frombuffer(state)
-        is_sound = np.abs(slots[self._places]) <= self._bounds
-        if not is_sound.all():
-            place = self._places[is_sound.argmin()]
+        is_sound = np.abs(slots.take(self._places)) <= self._bounds
+        if self._places.size and not is_sound[worst := is_sound.argmin()]:  # `all` takes several times as long
+            place = self._places[worst]
             name = [name for name, start in self._starts.items() if start <= place][-1]
             value = "NaN" if math.isnan(slots[place]) else slots[place]
             raise DeviceError(f"it gave {value} for the signal {name!r}, which its profile does not allow")

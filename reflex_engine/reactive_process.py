@@ -17,12 +17,14 @@ from reflexarc.drivers.kernel import (
     CYCLE_PRIORITY,
     end_with_parent,
     enter_realtime,
+    give_back_memory,
     limit_realtime_bursts,
     name_process,
 )
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.binder import Binder
 from reflexarc.reflex_engine.cycle.entry import load_cycle
+from reflexarc.reflex_engine.cycle_cache import is_cycle_compiled
 from reflexarc.reflex_engine.layout import Layout
 from reflexarc.reflex_engine.message_socket import MessageSocket
 from reflexarc.reflex_engine.plan import Plan
@@ -64,7 +66,9 @@ def main() -> None:
     orders_socket, plan_socket, recorder_socket, *shared = map(int, sys.argv[1:])
     spare_scipy()
     gc.disable()  # numba makes a great many objects as it loads, and keeps them all
-    cycle = load_cycle()
+    is_first, cycle = not is_cycle_compiled(), load_cycle()
+    if is_first:  # compiling has left 200 MB of garbage
+        give_back_memory()
     gc.freeze()
     gc.enable()
 

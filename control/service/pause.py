@@ -22,8 +22,9 @@ class Pause:
     def __init__(self, run: "Service") -> None:
         self._run, self._body = run, run.arbiter.body
         self._paused_by = 0  # a process
-        self._countdowns: weakref.WeakKeyDictionary[Countdown, Unit] = weakref.WeakKeyDictionary()
-        self._waits: weakref.WeakKeyDictionary[Execution, Unit] = weakref.WeakKeyDictionary()
+        # To units' ids: a unit refers to its own countdowns, so as a value it would keep both for ever.
+        self._countdowns: weakref.WeakKeyDictionary[Countdown, int] = weakref.WeakKeyDictionary()
+        self._waits: weakref.WeakKeyDictionary[Execution, int] = weakref.WeakKeyDictionary()
         self._put_off: list[tuple[Call, Unit, messages.Request]] = []
 
     def _holds_up(self, unit: "Unit") -> bool:
@@ -35,13 +36,13 @@ class Pause:
     def after(self, unit: "Unit", seconds: float, callback: Callback) -> Countdown:
         """Call back after so many seconds of the unit's own time."""
         countdown = Countdown(self._run.timers, seconds, callback)
-        self._countdowns[countdown] = unit
+        self._countdowns[countdown] = unit.id
         countdown.set_running(not self._holds_up(unit))
         return countdown
 
     def let_wait(self, wait: "Execution", unit: "Unit") -> None:
         """Start a wait that the cycle times, or keep it until the pause is over."""
-        self._waits[wait] = unit
+        self._waits[wait] = unit.id
         self._run.executions.write(wait, is_granted=not self._holds_up(unit))
 
     def puts_off(self, call: Call, unit: "Unit", request: messages.Request) -> bool:
@@ -55,11 +56,13 @@ class Pause:
     def set(self, call: Call, _operator: "Unit", request: messages.PauseModel) -> None:
         if request.is_paused not in (None, self._body.is_model_paused):
             self._body.is_model_paused, self._paused_by = bool(request.is_paused), request.pid
-            for countdown, unit in list(self._countdowns.items()):
-                countdown.set_running(not self._holds_up(unit))
-            for wait, unit in list(self._waits.items()):
-                if wait.serial in self._run.executions.by_serial:
-                    self.let_wait(wait, unit)
+            running = self._run.units.running
+            for countdown, number in list(self._countdowns.items()):
+                if number in running:
+                    countdown.set_running(not self._holds_up(running[number]))
+            for wait, number in list(self._waits.items()):
+                if wait.serial in self._run.executions.by_serial and number in running:
+                    self.let_wait(wait, running[number])
             put_off, self._put_off = self._put_off, []
             for waiting in put_off:
                 if waiting[0].is_open:

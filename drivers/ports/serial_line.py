@@ -18,6 +18,7 @@ from reflexarc.drivers.ports.port import LinkClosedError, Port
 DEFAULT_BAUD = 115_200
 _LONGEST_ENCODED = cobs.max_encoded_length(MAX_FRAME_BYTES + 4)
 _HELLO, _HELLO_GAP_SECONDS = bytes([Kind.HELLO]), 0.08
+_READ_BYTES = 4096  # all that a terminal's buffer holds
 _KIND_AT = 2  # in an encoded frame: after COBS's first count, and the version
 _STABLE_NAMES = Path("/dev/serial/by-id")
 
@@ -40,10 +41,12 @@ class Deframer:
         found = []
         for piece in finished:
             encoded, self._partial = bytes(self._partial) + piece, bytearray()
-            with contextlib.suppress(cobs.DecodeError):
+            try:
                 decoded = cobs.decode(encoded)
-                if len(decoded) > 4 and zlib.crc32(decoded[:-4]) == int.from_bytes(decoded[-4:], "little"):
-                    found.append(decoded[:-4])
+            except cobs.DecodeError:
+                continue
+            if len(decoded) > 4 and zlib.crc32(decoded[:-4]) == int.from_bytes(decoded[-4:], "little"):
+                found.append(decoded[:-4])
         self._partial += rest
         if len(self._partial) > _LONGEST_ENCODED:
             self._partial.clear()
@@ -97,21 +100,35 @@ class SerialPort(Port):
             if self.readers[0] not in ready:
                 return []
             self._has_heard = True
-            found = self._deframer.feed(self._line.read(65_536))
+            found = self._deframer.feed(self._read())
         except OSError:
             raise LinkClosedError(f"the serial port {self._line.port} has gone") from None
+        if len(found) < 2:
+            return found
         # Hellos pile up while a driver opens, and one answer does for them all.
         return [new for old, new in itertools.pairwise([b"", *found]) if new != old or new[1:2] != _HELLO]
+
+    def _read(self) -> bytes:
+        """pyserial's own read asks `select` again, which costs more than the rest of a frame's way."""
+        try:
+            data = os.read(self.readers[0], _READ_BYTES)
+        except BlockingIOError:
+            return b""
+        if not data:  # readable, yet empty: it has been unplugged
+            raise ConnectionError
+        return data
 
     def send(self, frame: bytes) -> None:
         if frame[1] == Kind.HELLO and not self._is_worth_saying(frame):
             return
-        with contextlib.suppress(OSError):  # the next receive reports it
+        try:
             # On a line that is too slow, a queue of states would only grow stale.
             is_behind = frame[1] == Kind.STATE and (self._backlog or self._line.out_waiting > len(frame))
             if not is_behind and len(self._backlog) < _LONGEST_ENCODED:
                 self._backlog += encode(frame)
                 self._flush()
+        except OSError:  # the next receive reports it
+            return
 
     def _is_worth_saying(self, hello: bytes) -> bool:
         """Each hello is answered, and on a slow line a queue of profiles would hold up the first state."""

@@ -15,6 +15,7 @@ from reflexarc.drivers.ports.addresses import tcp_address
 from reflexarc.drivers.ports.port import LinkClosedError, Port
 
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)  # enum arithmetic costs microseconds
+_RCVMORE, _BYE = int(zmq.RCVMORE), bytes([Kind.BYE])
 _MORE_AT_ONCE = int(zmq.SNDMORE | zmq.NOBLOCK)
 _CURVE_BYTES = 64  # ZeroMQ's limit counts what encryption adds to a message
 _GONE_MS = 2000
@@ -24,6 +25,7 @@ _BROKEN_OFF = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_
 
 class _ZeroMQPort(Port):
     def __init__(self, socket_type: int, watched: int) -> None:
+        self._was_waiting = False
         self._context = zmq.Context()
         self._socket = self._context.socket(socket_type)
         self._socket.linger = 200
@@ -44,7 +46,14 @@ class _ZeroMQPort(Port):
         return str(tcp)
 
     def has_waiting(self) -> bool:
-        return bool(self._socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
+        self._was_waiting = bool(self._socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
+        return self._was_waiting
+
+    def _has_come(self, ready: list[int]) -> bool:
+        """Whether a message can be taken. Asking ZeroMQ costs system calls, so what `wait` has found is used."""
+        has_come = self._was_waiting or (self.readers[0] in ready and _ZeroMQPort.has_waiting(self))
+        self._was_waiting = False
+        return has_come
 
     def _happenings(self, ready: list[int]) -> list[tuple[int, int]]:
         """What has befallen the connections: each event and its value, which for a peer that left is its descriptor."""
@@ -77,7 +86,7 @@ class ConnectingPort(_ZeroMQPort):
             raise UsageError(f"cannot connect to {address}: {zmq.strerror(error.errno or 0)}") from None
 
     def receive(self, ready: list[int]) -> list[bytes]:
-        if self.has_waiting():
+        if self._has_come(ready):
             return [self._socket.recv()]
         for event, _ in self._happenings(ready):
             raise LinkClosedError(self._explain(event))
@@ -151,19 +160,25 @@ class ListeningPort(_ZeroMQPort):
     def receive(self, ready: list[int]) -> list[bytes]:
         if self._doorkeeper:
             self._doorkeeper.answer_one()
-        if any(descriptor == self._run_descriptor for _, descriptor in self._happenings(ready)):
+        if self._run_descriptor in [descriptor for _, descriptor in self._happenings(ready)]:
             self._run, self._run_descriptor = None, -1
             return [frames.frame(Kind.BYE, 0)]
-        if not super().has_waiting():
+        if not self._has_come(ready):
             return []
-        sender, body = self._socket.recv(), self._socket.recv(copy=False)
+        if (sender := self._socket.recv()) != self._run:
+            return self._meet(sender)
+        frame = self._socket.recv()
+        while self._socket.get(_RCVMORE):
+            frame = self._socket.recv()
+        if frame[1:2] == _BYE:
+            self._run, self._run_descriptor = None, -1
+        return [frame]
+
+    def _meet(self, sender: bytes) -> list[bytes]:
+        body = self._socket.recv(copy=False)
         while body.more:
             body = self._socket.recv(copy=False)
         frame = body.bytes
-        if sender == self._run:
-            if frame[1:2] == bytes([Kind.BYE]):
-                self._run, self._run_descriptor = None, -1
-            return [frame]
         if frame[1:2] != bytes([Kind.HELLO]):
             return []
         # A hello can be read after the news that its sender has left, so the run is asked for by an empty message.
