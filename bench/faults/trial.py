@@ -92,7 +92,8 @@ class Trial:
         if not bed.complete(programs.set_guards, self._random.random() < 0.5):
             return None
         if self._case.role == "compiler":
-            bed.complete(programs.set_new_shape, self._random.randrange(1 << 12, 1 << 13))
+            # A shape that any lane has had before is in the cache, and would start no compiler.
+            bed.complete(programs.set_new_shape, 1 << 32 | self._random.getrandbits(32))
         self._unit = unit = bed.start(ACTIVITIES[activity])
         wait_for(lambda: bed.device.is_moving or bed.state_of(unit)["report"], "the robot did not move")
         victim = wait_for(self._victim, f"there was no {self._case.role}") if bed.device.is_moving else None
