@@ -21,7 +21,7 @@ from reflexarc.reflex_engine.translator.translate import Translation, Untranslat
 # numba never gives back what a shape took, in the process that loads it or in the one that compiles it.
 MAX_SHAPES = 2_000
 _SHAPES_A_COMPILER = 50
-_COMPILER_IDLE_SECONDS, _COMPILING_SECONDS = 30.0, 300.0
+COMPILER_IDLE_SECONDS, _COMPILING_SECONDS = 30.0, 300.0
 
 _decode_description = msgspec.msgpack.Decoder(Description).decode
 
@@ -58,7 +58,6 @@ class Binder:
                 self._senses = order.senses
 
     def translate_one(self) -> None:
-        self.rest()
         _, order = self._untranslated.popitem()  # the newest: a controller must not wait behind a whole tree
         description = _decode_description(order.description)
         try:
@@ -123,7 +122,7 @@ class Binder:
     def rest(self) -> None:
         """Give back the memory of a compiler that has long had nothing to do, and kill one that is stuck."""
         waited = time.monotonic() - self._asked_at
-        if not self._uncompiled and waited > _COMPILER_IDLE_SECONDS:
+        if not self._uncompiled and waited > COMPILER_IDLE_SECONDS:
             self._end_compiler()
         elif self._compiler_process and waited > _COMPILING_SECONDS:
             self._compiler_process.kill()  # its socket closes, and the shape is answered for then

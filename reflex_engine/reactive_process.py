@@ -22,15 +22,13 @@ from reflexarc.drivers.kernel import (
     name_process,
 )
 from reflexarc.reflex_engine import orders
-from reflexarc.reflex_engine.binder import Binder
+from reflexarc.reflex_engine.binder import COMPILER_IDLE_SECONDS, Binder
 from reflexarc.reflex_engine.cycle.entry import load_cycle
 from reflexarc.reflex_engine.cycle_cache import is_cycle_compiled
 from reflexarc.reflex_engine.layout import Layout
 from reflexarc.reflex_engine.message_socket import MessageSocket
 from reflexarc.reflex_engine.plan import Plan
 from reflexarc.reflex_engine.translator.loader import spare_scipy
-
-_COMPILER_IDLE_SECONDS = 60
 
 
 def _run_cycle(
@@ -47,16 +45,15 @@ def _run_cycle(
 def _bind_functions(binder: Binder, arbiter: MessageSocket) -> None:
     while not arbiter.is_closed:
         sockets = [arbiter, binder.compiler] if binder.compiler else [arbiter]
-        ready = select.select(sockets, [], [], 0 if binder.has_work else _COMPILER_IDLE_SECONDS)[0]
+        ready = select.select(sockets, [], [], 0 if binder.has_work else COMPILER_IDLE_SECONDS)[0]
         if binder.compiler in ready:
             binder.hear_compiler()
         if arbiter in ready:
             for order in arbiter.receive():
                 binder.obey(order)
+        binder.rest()
         if binder.has_work:
             binder.translate_one()
-        elif not ready:
-            binder.rest()
 
 
 def main() -> None:
