@@ -14,6 +14,7 @@ from reflexarc.control.timing import Timing
 from reflexarc.drivers.confinement import check_possible
 from reflexarc.drivers.errors import UsageError
 from reflexarc.units import connection, messages
+from reflexarc.units.body import press_emergency_stop
 from reflexarc.units.connection import Connection, RunEndedError
 from reflexarc.units.outcomes import Event
 
@@ -50,7 +51,7 @@ class Run:
 
     def emergency_stop(self) -> None:
         """Make every device safe, end every execution, and refuse new ones until `reset`."""
-        self.operator.request(messages.EmergencyStop())
+        press_emergency_stop(self.operator)
 
     def reset(self) -> None:
         """Clear the emergency stop."""

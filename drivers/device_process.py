@@ -46,6 +46,7 @@ class Assignment(msgspec.Struct):
 
     attachment: Attachment
     sockets: tuple[int, int] | None = None
+    stop_line: int | None = None
     folder: str = ""
     core: int | None = None  # given only to a robot's lone device
     listen: str = ""
@@ -56,7 +57,7 @@ class Assignment(msgspec.Struct):
 
 
 def start_device_process(assignment: Assignment) -> Popen[bytes]:
-    fds = assignment.sockets or () if assignment.bell is None else [assignment.bell]
+    fds = [fd for fd in (*(assignment.sockets or ()), assignment.stop_line, assignment.bell) if fd is not None]
     process = start_module("drivers.device_process", fds=fds, stdin=PIPE)
     assert process.stdin
     with contextlib.suppress(BrokenPipeError), process.stdin:
@@ -125,7 +126,7 @@ def _relay(assignment: Assignment, run: Port) -> None:
 def _open_port(assignment: Assignment) -> Port:
     if assignment.sockets:
         wake_with_parent()
-        return LocalPort(*assignment.sockets)
+        return LocalPort(*assignment.sockets, assignment.stop_line)
     end_with_parent(signal.SIGTERM)
     port = (SerialPort if assignment.listen.startswith("serial:") else ListeningPort)(assignment.listen)
     return CountedPort(port, is_run=False)

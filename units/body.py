@@ -3,8 +3,9 @@
 import contextlib
 from collections.abc import Iterable
 
+from reflexarc.drivers.stop_line import press_all
 from reflexarc.units import arguments, messages
-from reflexarc.units.connection import RunEndedError, current
+from reflexarc.units.connection import Connection, RunEndedError, current
 from reflexarc.units.replies import ChannelOwner
 
 
@@ -32,7 +33,13 @@ def channels() -> dict[str, ChannelOwner | None]:
 
 def emergency_stop() -> None:
     """Make every device safe, end every execution, and refuse new ones until an operator resets it."""
-    current().request(messages.EmergencyStop())
+    press_emergency_stop(current())
+
+
+def press_emergency_stop(run: Connection) -> None:
+    if not run.is_confined:  # confined code may write to no pipe of the run's
+        press_all(run.folder, run.unit)
+    run.request(messages.EmergencyStop())
 
 
 class at_priority:

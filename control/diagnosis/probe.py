@@ -22,6 +22,7 @@ from reflexarc.drivers.errors import DeviceError, UsageError
 from reflexarc.drivers.frames import COMMAND_HEAD, STATE_HEAD, STATE_RECORD, VERSION, Kind, StateShape
 from reflexarc.drivers.profile import Profile
 from reflexarc.drivers.slots import Slots, offsets, total_slots
+from reflexarc.drivers.stop_line import Press
 
 WRAP = 1 << 32
 _PATIENCE_SECONDS = 3.0  # beyond the device's own watchdog
@@ -62,7 +63,7 @@ class Probe:
     def on_down(self, link: DeviceLink) -> None:
         self._trouble = self._trouble or link.trouble
 
-    def on_halt(self, link: DeviceLink) -> None:
+    def on_halt(self, link: DeviceLink, press: Press | None) -> None:
         self._trouble = "its emergency stop was pressed"
 
     def on_message(self, link: DeviceLink, message: frames.Message) -> None:

@@ -5,6 +5,8 @@ import secrets
 import socket
 import time
 from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
 from subprocess import Popen, TimeoutExpired
 from typing import Protocol
 
@@ -20,6 +22,7 @@ from reflexarc.drivers.kernel import describe_exit
 from reflexarc.drivers.last_worker import await_last_worker, start_last_worker
 from reflexarc.drivers.ports.local import frame_sockets
 from reflexarc.drivers.profile import Profile
+from reflexarc.drivers.stop_line import Press, listen_on, make_line, read_press
 
 _HELLO_SECONDS = 0.1
 _OPENING_SECONDS, _ANSWERING_SECONDS = 120.0, 5.0
@@ -30,7 +33,7 @@ _MORE_THAN_A_SOCKET_HOLDS = 2000
 class Observer(Protocol):
     def on_connected(self, link: "DeviceLink", is_halted: bool) -> None: ...
     def on_down(self, link: "DeviceLink") -> None: ...
-    def on_halt(self, link: "DeviceLink") -> None: ...
+    def on_halt(self, link: "DeviceLink", press: Press | None) -> None: ...
     def on_message(self, link: "DeviceLink", message: frames.Message) -> None: ...
 
 
@@ -54,11 +57,19 @@ class DeviceLink:
         self._may_be_moving = False  # no worker has left it safe since one served it
         self._last_worker: Popen[bytes] | None = None
 
+    @cached_property
+    def _stop_line(self) -> Path:
+        return make_line(Path(self._assignment.folder))
+
     def start(self) -> None:
         self._socket, theirs = frame_sockets()
-        with theirs:
-            sockets = (self._device_end.fileno(), theirs.fileno())
-            assignment = replace(self._assignment, sockets=sockets, is_replacement=self.profile is not None)
+        with theirs, listen_on(self._stop_line) as line:  # a press that no process has read ends with that process
+            assignment = replace(
+                self._assignment,
+                sockets=(self._device_end.fileno(), theirs.fileno()),
+                stop_line=line.fileno(),
+                is_replacement=self.profile is not None,
+            )
             self.process = start_device_process(assignment)
         self._backoff.note_start()
         self._reactor.watch(self._socket.fileno(), self.drain)
@@ -115,7 +126,7 @@ class DeviceLink:
             self.is_usage_error = bool(number)
             self._fail(data[HEAD.size :].decode(errors="replace"))
         elif kind == Kind.HALT:
-            self.observer.on_halt(self)
+            self.observer.on_halt(self, read_press(data))
         elif kind == Kind.PROFILE and connection == self.connection and not self.is_connected:
             self._on_profile(data, is_halted=bool(number))
         elif kind == Kind.MESSAGE and connection == self.connection and (message := frames.read_message(data)):

@@ -1,6 +1,7 @@
 """The robot's devices while the run goes on: their faults and events, and the emergency stop."""
 
 import itertools
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from reflexarc.drivers import frames
 from reflexarc.drivers.driver import EMERGENCY_STOP, EPISODE_ENDED
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.frames import Kind
+from reflexarc.drivers.stop_line import Press
 from reflexarc.reflex_engine.reports import News
 from reflexarc.units import messages
 from reflexarc.units.outcomes import DEVICE_FAULT, STOPPED
@@ -34,6 +36,7 @@ class Devices:
         self._awaiting_return: list[Call] = []
         self._have_been_down: set[DeviceLink] = set()
         self.halt_event: Event | None = None
+        self._reset_at = 0.0
 
     @property
     def are_online(self) -> bool:
@@ -143,8 +146,11 @@ class Devices:
 
     # The emergency stop.
 
-    def on_halt(self, link: DeviceLink) -> None:
-        self.halt(link.name)
+    def on_halt(self, link: DeviceLink, press: Press | None) -> None:
+        if not press:
+            self.halt(link.name)
+        elif press.host_time > self._reset_at:  # a slow device can tell of a press that has been cleared since
+            self.halt(self._run.units.running.get(press.unit, self._run.operator).name)
 
     def emergency_stop(self, call: Call, unit: Unit, _request: messages.EmergencyStop) -> None:
         self.halt(unit.name)
@@ -168,5 +174,5 @@ class Devices:
             unlatch(link.attachment.identity)
         for link in self.links:
             link.send(Kind.RESET)
-        self.halt_event, self._run.arbiter.is_halted = None, False
+        self.halt_event, self._run.arbiter.is_halted, self._reset_at = None, False, time.monotonic()
         call.reply()

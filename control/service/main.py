@@ -25,6 +25,7 @@ from reflexarc.drivers.attachment import Attachment
 from reflexarc.drivers.device_process import Assignment
 from reflexarc.drivers.errors import DeviceError, UsageError
 from reflexarc.drivers.kernel import name_process, open_process, wake_with_parent
+from reflexarc.drivers.stop_line import Press
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.layout import Device, Layout
 from reflexarc.reflex_engine.message_socket import MessageSocket
@@ -48,7 +49,7 @@ class Opening:
         self.failed.append(link)
         link.close()
 
-    def on_halt(self, link: DeviceLink) -> None:
+    def on_halt(self, link: DeviceLink, press: Press | None) -> None:
         self.halted.add(link)
 
     def on_message(self, link: DeviceLink, message: frames.Message) -> None:
