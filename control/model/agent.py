@@ -13,7 +13,6 @@ from reflexarc.control.model.limits import Limits, Outcome
 from reflexarc.control.model.wording import word_outcome
 from reflexarc.control.robot_file import RobotName, find_robot
 from reflexarc.drivers.errors import UsageError
-from reflexarc.drivers.extras import require_extra
 
 _REFLECTION = Limits(turns=1, seconds=180.0)
 _REFLECTED_ON = ("finished", "episode_ended", "limit", "stalled")
@@ -33,20 +32,20 @@ class Agent:
         *,
         args: Mapping[str, Any] | None = None,
         library: LibraryName | None = None,
-        learn_while_working: bool = False,
+        learn: bool = False,
         trust_programs: bool = False,
         reactive_budget_ms: float | None = None,
         quiet: bool = False,
         trace: str | Path | bool = True,
     ) -> None:
         model = Model(model) if isinstance(model, str) else model
-        require_extra("agent", model.sdk, "PIL")
+        model.require_packages()
         from reflexarc.control.model.loop import PATIENCE_SECONDS
         from reflexarc.control.model.progress import Progress
         from reflexarc.control.model.session import Setup, open_session
 
         found = find_robot(robot, dict(args or {}))
-        setup = Setup(found, model, library, learn_while_working, trust_programs, reactive_budget_ms, trace)
+        setup = Setup(found, model, library, learn, trust_programs, reactive_budget_ms, trace)
         self._cleanup = contextlib.ExitStack()
         progress = Progress(None if quiet else sys.stdout)
         self._session = session = self._cleanup.enter_context(open_session(setup, progress, PATIENCE_SECONDS))

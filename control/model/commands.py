@@ -47,7 +47,7 @@ def agent(
     timeout: Annotated[float, typer.Option(help="Seconds that the endpoint has for each try.")] = Model.timeout,
     retries: Annotated[int, typer.Option(help="Further tries of a request that fails.")] = Model.retries,
     library: LibraryOption = None,
-    learn_while_working: LearnOption = False,
+    learn: LearnOption = False,
     trust_programs: TrustOption = False,
     reactive_budget_ms: BudgetOption = None,
     trace: TraceOption = None,
@@ -86,7 +86,7 @@ def agent(
                 asked,
                 args=driver_arguments(arg),
                 library=library,
-                learn_while_working=learn_while_working,
+                learn=learn,
                 trust_programs=trust_programs,
                 reactive_budget_ms=reactive_budget_ms,
                 trace=trace or not no_trace,
@@ -117,7 +117,7 @@ def mcp(
     base_url: BaseUrl = None,
     api_key_env: KeyVariable = None,
     library: LibraryOption = None,
-    learn_while_working: LearnOption = False,
+    learn: LearnOption = False,
     trust_programs: TrustOption = False,
     reactive_budget_ms: BudgetOption = None,
     trace: TraceOption = None,
@@ -132,9 +132,7 @@ def mcp(
     def setup() -> Setup:
         helper = None if model is None else Model(model, base_url=base_url, api_key_env=api_key_env)
         found = find_robot(robot, driver_arguments(arg))
-        return Setup(
-            found, helper, library, learn_while_working, trust_programs, reactive_budget_ms, trace or not no_trace
-        )
+        return Setup(found, helper, library, learn, trust_programs, reactive_budget_ms, trace or not no_trace)
 
     with contextlib.suppress(KeyboardInterrupt):  # it is how some clients end their servers
         serve(setup)

@@ -6,17 +6,22 @@ import os
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import urlsplit
 
-from reflexarc.control.model.talk import Endpoint, EndpointError
+from reflexarc.control.model.talk import DeclinedError, Endpoint, EndpointError
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.extras import require_extra
 
-_SDKS = ("anthropic", "openai")
+_PREFIXES = ("anthropic", "openai", "responses")
 _NO_KEY = "none"  # the SDKs insist on a key, and a local server wants none
 _SHORTEST_SECRET = 8
-_TROUBLES = {401: "refused the key", 403: "refused the key", 429: "is limiting the rate of requests"}
+_TROUBLES = {
+    401: "refused the key",
+    403: "refused the key",
+    404: "has no such model, or is not the API's base URL",
+    429: "is limiting the rate of requests",
+}
 
 
 @dataclass(frozen=True)
@@ -24,8 +29,10 @@ class Model:
     """A language model, and how to reach it.
 
     A `name` that begins with `claude` is asked through the `anthropic` SDK, and any other through `openai`;
-    `anthropic:NAME` or `openai:NAME` decides it. `api_key_env` names the variable that holds the key: a `base_url` is
-    sent no key without it. Without `tools`, programs come as fenced code. `timeout` is for each try, in seconds.
+    `anthropic:NAME` or `openai:NAME` decides it. OpenAI itself is asked through its Responses API, and other servers
+    through Chat Completions, unless the name is `responses:NAME`.
+    `api_key_env` names the variable that holds the key: a `base_url` is sent no key without it. Without `tools`,
+    programs come as fenced code. `timeout` is for each try, in seconds.
     """
 
     name: str
@@ -48,13 +55,22 @@ class Model:
             raise UsageError("a model's numbers of tokens and its timeout must be above 0, and its retries 0 or more")
 
     @property
-    def sdk(self) -> Literal["anthropic", "openai"]:
-        return "anthropic" if self.name.casefold().startswith(("anthropic:", "claude")) else "openai"
+    def api(self) -> str:
+        if (prefix := self.name.partition(":")[0].casefold()) in ("anthropic", "responses"):
+            return prefix
+        if prefix.startswith("claude"):
+            return "anthropic"
+        url = self.base_url or os.environ.get("OPENAI_BASE_URL")
+        is_elsewhere = url and not (_is_web_address(url) and f"{urlsplit(url).hostname}".endswith(".openai.com"))
+        return "chat" if is_elsewhere else "responses"
 
     @property
     def bare_name(self) -> str:
-        sdk, _, rest = self.name.partition(":")
-        return rest if sdk.casefold() in _SDKS else self.name
+        prefix, _, rest = self.name.partition(":")
+        return rest if prefix.casefold() in _PREFIXES else self.name
+
+    def require_packages(self) -> None:
+        require_extra("agent", "anthropic" if self.api == "anthropic" else "openai", "PIL")
 
 
 def _is_web_address(url: str) -> bool:
@@ -66,8 +82,8 @@ def _is_web_address(url: str) -> bool:
 
 
 def open_endpoint(model: Model) -> Endpoint:
-    require_extra("agent", model.sdk, "PIL")
-    endpoint: Endpoint = importlib.import_module(f"{__package__}.{model.sdk}_endpoint").SdkEndpoint(model)
+    model.require_packages()
+    endpoint: Endpoint = importlib.import_module(f"{__package__}.{model.api}_endpoint").SdkEndpoint(model)
     return endpoint
 
 
@@ -109,6 +125,8 @@ def explained_failures(endpoint: Endpoint, model: Model, sdk: ModuleType) -> Ite
 
     try:
         yield
+    except DeclinedError as error:
+        raise failure("declined to go on", error.args[0] or "it gave no reason") from None
     except sdk.APITimeoutError:
         raise failure("is too slow", f"no reply came within {model.timeout:g} s") from None
     except sdk.APIConnectionError as error:

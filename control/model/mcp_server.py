@@ -22,7 +22,7 @@ from reflexarc.control.model import prompt, tools
 from reflexarc.control.model.limits import Limits
 from reflexarc.control.model.progress import Progress
 from reflexarc.control.model.session import Session, Setup, open_session
-from reflexarc.control.model.talk import PICTURE_TYPE, Observation, ToolSpec
+from reflexarc.control.model.talk import PICTURE_TYPE, Observation, ToolSpec, not_done
 from reflexarc.drivers.errors import DeviceError, UsageError
 from reflexarc.units.connection import RunEndedError
 
@@ -114,7 +114,7 @@ class _Tools:
             seen = session.seat.use(tool, has_left.is_set) or Observation("The call was given up.", is_error=True)
             return self._turn_episode(seen) if seen.ends_episode else seen
         except UsageError as error:
-            return Observation(f"That was not done: {error}", is_error=True)
+            return not_done(error)
         except RunEndedError:
             return Observation(ARBITER_LOST, is_error=True)
 

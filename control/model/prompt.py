@@ -7,7 +7,7 @@ from reflexarc.control.model.wording import brief, clipped
 from reflexarc.drivers.profile import Input, Profile, Signal
 
 WITH_TOOLS = """\
-Run programs with the tool run_program. An event wakes you while one runs: then look, wait or cancel."""
+Run programs with the tool run_program, one in a reply. An event wakes you while one runs: then look, wait or cancel."""
 
 IN_FENCES = """\
 To run a program, reply with it in a fenced block, and stop there: you will be told what happened.

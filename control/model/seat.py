@@ -15,7 +15,7 @@ from reflexarc.control.model import tools, wording
 from reflexarc.control.model.inbox import Inbox
 from reflexarc.control.model.limits import Outcome
 from reflexarc.control.model.pictures import encode_picture
-from reflexarc.control.model.talk import Observation
+from reflexarc.control.model.talk import Observation, not_done
 from reflexarc.drivers.driver import EPISODE_ENDED
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.shipping import ship
@@ -80,7 +80,7 @@ class Seat:
                 return None
             return self.observe(tool if isinstance(tool, tools.Look) else None)
         except UsageError as error:
-            return Observation(f"That was not done: {error}", is_error=True)
+            return not_done(error)
 
     def _start(self, code: str) -> _Program | None:
         loadout = self._session.loadout()

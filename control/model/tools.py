@@ -1,9 +1,8 @@
 """What a model can ask for, as a tool's call or in plain text. The docstrings here are what it reads."""
 
-import inspect
 import re
 import textwrap
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 
@@ -68,8 +67,15 @@ def tool_specs() -> list[ToolSpec]:
     for name, tool in _TOOLS.items():
         schema = msgspec.json.schema_components([tool])[1][tool.__name__]
         del schema["title"], schema["description"]
-        specs.append(ToolSpec(name, " ".join(inspect.cleandoc(tool.__doc__ or "").split()), schema))
+        schema["properties"] = {key: _plain(argument) for key, argument in schema["properties"].items()}
+        specs.append(ToolSpec(name, " ".join((tool.__doc__ or "").split()), schema))
     return specs
+
+
+def _plain(argument: dict[str, Any]) -> dict[str, Any]:
+    """Servers make a grammar of a schema, and llama.cpp can make none of a great length. So bounds are checked here."""
+    given = argument.get("anyOf", [argument])[0]
+    return {key: given[key] for key in ("type", "description") if key in given}
 
 
 def tool_called(name: str, arguments: str) -> Tool:

@@ -1,6 +1,6 @@
 """A stand-in for a model's endpoint, on loopback. It is no model: it gives the replies that a test has written.
 
-It speaks the Messages API and the Chat Completions API, and refuses a conversation that either would refuse.
+It speaks the Messages, Chat Completions and Responses APIs, and refuses a conversation that they would refuse.
 """
 
 import itertools
@@ -12,6 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from reflexarc import Model
 
+APIS = ["anthropic", "openai", "responses"]  # as prefixes of a model's name
+
 
 @dataclass
 class Says:
@@ -19,6 +21,11 @@ class Says:
     calls: list = field(default_factory=list)  # of (name, arguments)
     is_cut_off: bool = False
     thought: str = ""
+    is_refusal: bool = False
+
+    @property
+    def functions(self):
+        return [{"name": n, "arguments": a if isinstance(a, str) else json.dumps(a)} for n, a in self.calls]
 
 
 @dataclass
@@ -41,12 +48,46 @@ def _parts(content):
         yield from _parts(part["content"]) if part["type"] == "tool_result" else [part]
 
 
+def _as_messages(items):
+    """The items of the Responses API, in the form of Chat Completions."""
+    for item in items:
+        content = item.get("content") or item.get("output") or []
+        parts = [
+            {"type": "text", "text": part["text"]}
+            if "text" in part
+            else {"type": "image_url", "image_url": {"url": part["image_url"]}}
+            for part in ([] if isinstance(content, str) else content)
+        ]
+        message = {"role": item.get("role", "assistant"), "content": parts or content}
+        match item.get("type"):
+            case "reasoning":
+                yield message | {"content": [item]}
+            case "function_call":
+                yield message | {"tool_calls": [{"id": item["call_id"]}]}
+            case "function_call_output":
+                yield message | {"role": "tool", "tool_call_id": item["call_id"]}
+            case _:
+                yield message
+
+
+def _joined(messages):
+    for is_said, group in itertools.groupby(messages, lambda message: message["role"] == "assistant"):
+        if not is_said:
+            yield from group
+            continue
+        said = list(group)
+        content = [part for message in said for part in _parts(message["content"])]
+        tool_calls = [call for message in said for call in message.get("tool_calls", ())]
+        yield {"role": "assistant", "content": content, "tool_calls": tool_calls}
+
+
 class Asked:
     """One request."""
 
     def __init__(self, path, headers, body):
         self.is_anthropic, self.headers, self.body = path.endswith("/messages"), headers, body
-        messages = body["messages"]
+        self.is_responses = path.endswith("/responses")
+        messages = body.get("messages") or [{"content": body["instructions"]}, *_joined(_as_messages(body["input"]))]
         self.system = body["system"] if self.is_anthropic else messages[0]["content"]
         self.messages = messages if self.is_anthropic else messages[1:]
         self.opening = self.messages[0]["content"]
@@ -66,6 +107,12 @@ class Asked:
             blocks = message["content"] if isinstance(message["content"], list) else []
             if not (message["content"] or message.get("tool_calls")):
                 return "a message is empty"
+            if any(not block["text"].strip() for block in blocks if block["type"] == "text"):
+                return "a text is blank"
+            if blocks and blocks[-1]["type"] in ("thinking", "reasoning") and not message.get("tool_calls"):
+                return "a reply ends in a thought"
+            if any(part["type"] != "text" for block in blocks if block.get("is_error") for part in block["content"]):
+                return "an error holds a picture"
             answered = [b["tool_use_id"] for b in blocks if b["type"] == "tool_result"] + [message.get("tool_call_id")]
             for call in filter(None, answered):
                 if call not in open_calls:
@@ -95,7 +142,7 @@ class ScriptedModel(ThreadingHTTPServer):
         return [asked.told for asked in self.asked]
 
     def url(self, sdk):
-        return f"http://127.0.0.1:{self.server_port}" + ("/v1" if sdk == "openai" else "")
+        return f"http://127.0.0.1:{self.server_port}" + ("" if sdk == "anthropic" else "/v1")
 
     def model(self, sdk, **options):
         return Model(f"{sdk}:scripted", base_url=self.url(sdk), **options)
@@ -125,7 +172,8 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(step, Fails):
             reply = {"type": "error", "error": {"type": "error", "message": step.message}}
         else:
-            reply = (self._message if asked.is_anthropic else self._completion)(step)
+            form = self._message if asked.is_anthropic else self._response if asked.is_responses else self._completion
+            reply = form(step)
         body = json.dumps(reply).encode()
         self.send_response(status)
         for name, value in {"Content-Type": "application/json", "Content-Length": len(body), **headers}.items():
@@ -138,17 +186,36 @@ class _Handler(BaseHTTPRequestHandler):
         blocks += [{"type": "text", "text": says.text}] * bool(says.text)
         blocks += [{"type": "tool_use", "id": self._id(), "name": name, "input": given} for name, given in says.calls]
         stop = "max_tokens" if says.is_cut_off else "tool_use" if says.calls else "end_turn"
+        stop = "refusal" if says.is_refusal else stop
         head = {"id": self._id(), "type": "message", "role": "assistant", "model": "scripted"}
         return head | {"content": blocks, "stop_reason": stop, "usage": {"input_tokens": 900, "output_tokens": 100}}
 
     def _completion(self, says):
-        functions = [{"name": n, "arguments": a if isinstance(a, str) else json.dumps(a)} for n, a in says.calls]
-        tool_calls = [{"id": self._id(), "type": "function", "function": function} for function in functions]
+        tool_calls = [{"id": self._id(), "type": "function", "function": function} for function in says.functions]
         message = {"role": "assistant", "content": says.text or None, "tool_calls": tool_calls or None}
+        message |= {"reasoning_content": says.thought or None, "refusal": says.text if says.is_refusal else None}
+        for call in tool_calls[: bool(says.thought)]:
+            call["extra_content"] = {"signature": "signed"}
         stop = "length" if says.is_cut_off else "tool_calls" if says.calls else "stop"
         head = {"id": self._id(), "object": "chat.completion", "created": 0, "model": "scripted"}
         usage = {"prompt_tokens": 900, "completion_tokens": 100, "total_tokens": 1000}
         return head | {"choices": [{"index": 0, "message": message, "finish_reason": stop}], "usage": usage}
+
+    def _response(self, says):
+        part = {"type": "output_text", "text": says.text, "annotations": []}
+        part = {"type": "refusal", "refusal": says.text} if says.is_refusal else part
+        items = [{"type": "reasoning", "summary": [], "encrypted_content": f"signed {says.thought}"}] * bool(
+            says.thought
+        )
+        items += [{"type": "message", "role": "assistant", "status": "completed", "content": [part]}] * bool(says.text)
+        items += [{"type": "function_call", "call_id": self._id(), **function} for function in says.functions]
+        return {
+            "id": self._id(),
+            "object": "response",
+            "status": "incomplete" if says.is_cut_off else "completed",
+            "output": [item | {"id": self._id()} for item in items],
+            "usage": {"input_tokens": 900, "output_tokens": 100, "total_tokens": 1000},
+        }
 
     def _id(self):
         return f"id_{next(self.server.ids)}"

@@ -77,8 +77,8 @@ class Game(Driver):
 
 
 def test_a_device_ends_the_episode_and_the_model_then_reflects(tmp_path):
-    library = {"path": str(tmp_path / "library"), "learn": "on", "reflect": True}
-    with ScriptedModel() as server, Agent(Game, server.model("openai"), library=library, quiet=True) as agent:
+    library = {"path": str(tmp_path / "library"), "reflect": True}
+    with ScriptedModel() as server, Agent(Game, server.model("responses"), library=library, learn=True) as agent:
         proposes = runs("library.propose('note', 'pressing', 'One press ends the game.')")
         server.play(calls("look"), runs("hold({'press': 1})\nsleep(100)"), proposes)
         outcome = agent.do("Win.")

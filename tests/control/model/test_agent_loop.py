@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from rigs import shared_run
-from scripted_model import ROVER_TASK, Fails, Says, ScriptedModel, calls, check_rover_task, runs
+from scripted_model import APIS, ROVER_TASK, Fails, Says, ScriptedModel, calls, check_rover_task, runs
 from waiting import eventually
 
 from reflexarc import Agent
@@ -148,7 +148,7 @@ def stir(count):
     assert len("".join(large)) < len("".join(small)) + 50
 
 
-@pytest.mark.parametrize("sdk", ["anthropic", "openai"])
+@pytest.mark.parametrize("sdk", APIS)
 def test_pictures_reach_a_model_that_takes_them(do, server, sdk):
     shows = "for _ in range(6): show(np.full((3000, 30, 3), (1.0, 0, 0)))\nshow('a cat')"
     do(runs(shows), Fails(400, "no images"), runs("show(np.eye(3))"), FINISH, model=server.model(sdk))
@@ -157,6 +157,37 @@ def test_pictures_reach_a_model_that_takes_them(do, server, sdk):
     assert len(shown.pictures) == 4 and picture.shape[0] == 1024 and np.allclose(picture, (255, 0, 0), atol=5)
     assert "Of 6 pictures" in shown.told and "show takes an array" in shown.told
     assert not again.pictures and not later.pictures and "pictures are left out" in later.told
+
+
+def test_a_passing_failure_costs_neither_pictures_nor_turns(do, server):
+    failure = Fails(500, "context deadline exceeded")
+    model = server.model("openai", retries=0)
+    outcome = do(calls("look"), runs("show(np.eye(3))"), failure, FINISH, model=model, ends="endpoint_failed")
+    assert "has failed (500)" in outcome.reason and len(server.asked) == 3
+
+
+def test_a_picture_that_comes_with_a_complaint_is_not_lost(do, agent, server):
+    def shown_meanwhile(asked):
+        agent._session.seat.add_picture(np.zeros((3, 3), np.uint8))
+        return calls("nothing")
+
+    do(shown_meanwhile, FINISH, model=server.model("anthropic"))
+    assert "no tool 'nothing'" in server.told[1] and len(server.asked[1].pictures) == 1
+
+
+@pytest.mark.parametrize("sdk", APIS)
+def test_replies_of_mere_thought_are_survived_and_the_limit_that_cuts_them_is_named(do, server, sdk):
+    thinks = Says(thought="hm")
+    cut_off = replace(thinks, is_cut_off=True)
+    reason = do(thinks, cut_off, cut_off, model=server.model(sdk), ends="stalled").reason
+    assert "--reply-tokens" in reason and "--no-tools" not in reason
+
+
+def test_of_several_calls_in_a_reply_one_program_runs_and_mistakes_count_once(do, server):
+    guards, drives = ("run_program", {"code": "set_reflex()"}), ("run_program", {"code": "finish('drove')"})
+    mistakes = Says(calls=[("act", {})] * 3)
+    assert do(mistakes, Says(calls=[guards, drives, ("look", {})]), runs("finish('saw')")).result == "saw"
+    assert all(words in server.told[2] for words in ("TypeError", "one reply may run one program", "Units: "))
 
 
 def test_a_model_without_tools_writes_fenced_code(do, server):
@@ -259,5 +290,7 @@ def test_the_model_is_not_called_and_starts_nothing_while_the_operator_has_pause
 def test_an_emergency_stop_ends_the_episode_and_no_other_begins(do, agent, server):
     do(lambda asked: agent.run.emergency_stop() or calls("wait"), ends="stopped")
     assert "reflexarc reset" in do(FINISH, ends="stopped").reason and not server.asked
+    agent.run.reset()
+    do(Says(calls=[("look", {})] * 6 + [("emergency_stop", {})]), lambda asked: calls("wait"), ends="stopped")
     agent.run.reset()
     do(FINISH)

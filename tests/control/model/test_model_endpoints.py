@@ -1,10 +1,11 @@
-"""Both SDKs against a scripted server, with no run."""
+"""All three APIs against a scripted server, with no run."""
 
 import socket
 import threading
+from dataclasses import replace
 
 import pytest
-from scripted_model import Fails, Says, ScriptedModel, calls
+from scripted_model import APIS, Fails, Says, ScriptedModel, calls
 
 from reflexarc import Model, UsageError
 from reflexarc.control.model.endpoints import open_endpoint
@@ -22,14 +23,15 @@ def server():
         yield scripted
 
 
-@pytest.fixture(params=["anthropic", "openai"])
+@pytest.fixture(params=APIS)
 def sdk(request, monkeypatch):
-    monkeypatch.setenv(f"{request.param.upper()}_API_KEY", KEY)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
     return request.param
 
 
 def test_a_rate_limit_and_a_failure_are_retried_and_then_explained(server, sdk):
-    endpoint = open_endpoint(server.model(sdk, api_key_env=f"{sdk.upper()}_API_KEY"))
+    endpoint = open_endpoint(server.model(sdk, api_key_env="OPENAI_API_KEY"))
     server.play(Fails(429, headers=AT_ONCE), Fails(503, headers=AT_ONCE), Says("here"))
     assert endpoint.reply(OPENING).text == "here"
     server.play(*[Fails(429, "slow down", AT_ONCE)] * 4)
@@ -68,9 +70,34 @@ def test_another_server_is_sent_no_key_unless_one_is_named(server, sdk):
     assert KEY not in str(refusal.value)
 
 
-def test_signed_thoughts_go_back_as_they_came(server):
-    endpoint = open_endpoint(server.model("anthropic"))
-    server.play(Says(calls=[("look", {})], thought="hm"), calls("look"))
+def sent_back(server, sdk, says, is_in_place=True):
+    endpoint = open_endpoint(server.model(sdk))
+    server.play(says, calls("look"))
     reply = endpoint.reply(OPENING)
-    endpoint.reply(Request("system", "task", [Exchange(reply, [Observation("seen")])], tool_specs()))
-    assert server.asked[1].messages[1]["content"][0] == {"type": "thinking", "thinking": "hm", "signature": "signed"}
+    endpoint.reply(replace(OPENING, exchanges=[Exchange(reply, [Observation("seen")], is_in_place)]))
+    return str(server.asked[1].body)
+
+
+def test_thoughts_go_back_with_their_calls_and_signed_ones_only_in_their_place(server, sdk):
+    thinks = Says("\n\n", [("look", {})], thought="ponder")
+    sent = sent_back(server, sdk, replace(thinks, text=thinks.text if sdk == "anthropic" else "So."))
+    assert "ponder" in sent and "signed" in sent
+    assert ("ponder" in sent_back(server, sdk, replace(thinks, text=""), is_in_place=False)) == (sdk == "openai")
+
+
+def test_a_long_reply_may_be_asked_for(server, sdk):
+    server.play(Says("here"))
+    assert open_endpoint(server.model(sdk, reply_tokens=64_000)).reply(OPENING).text == "here"
+
+
+def test_a_refusal_is_told_as_one(server, sdk):
+    server.play(Says("I will not.", is_refusal=True))
+    with pytest.raises(EndpointError, match="declined to go on"):
+        open_endpoint(server.model(sdk)).reply(OPENING)
+
+
+def test_openai_is_asked_to_store_nothing_and_to_force_no_argument(server):
+    server.play(Says("here"))
+    open_endpoint(server.model("responses")).reply(OPENING)
+    body = server.asked[0].body
+    assert body["store"] is False and {tool["strict"] for tool in body["tools"]} == {False}

@@ -63,6 +63,12 @@ def test_a_tools_arguments_are_checked(arguments):
         tools.tool_called("wait", arguments)
 
 
+def test_the_tools_schemas_hold_nothing_that_a_local_server_cannot_make_a_grammar_of():
+    arguments = [argument for spec in tools.tool_specs() for argument in spec.schema["properties"].values()]
+    assert len(arguments) == 5 and all({"type"} <= set(one) <= {"type", "description"} for one in arguments)
+    assert tools.tool_called("wait", '{"seconds": null}') == tools.Wait()
+
+
 def wakes_in(seconds, events_at):
     inbox, wakes = Inbox(), []
     for tenth in range(10 * seconds):
@@ -109,6 +115,15 @@ def test_the_context_stays_bounded_and_is_seldom_rewritten():
     assert "turns have been dropped" in request.opening and rewrites < 100
 
 
+def test_thoughts_are_out_of_place_once_the_pictures_before_them_are_left_out():
+    context = Context("system", "the task", [], most_tokens=30_000)
+    exchange = Exchange(Reply("So.", thoughts=["signed"]), [Observation("seen", ("picture",))])
+    context.add(exchange)
+    assert context.forgo_pictures()
+    context.add(exchange)
+    assert [one.keeps_thoughts for one in context.request().exchanges] == [False, True] and not context.pictures
+
+
 def test_values_and_output_of_any_size_are_told_briefly():
     nested = []
     for _ in range(10_000):
@@ -128,14 +143,19 @@ def test_the_operators_pause_uses_none_of_the_time():
     assert allowance.count_time(is_paused=False).ended == "limit"
 
 
-def test_a_models_name_chooses_the_sdk():
-    names = ["claude-x", "qwen3:8b", "openai:claude-x", "anthropic:local:1"]
-    assert [(Model(name).sdk, Model(name).bare_name) for name in names] == [
+def test_a_models_name_and_address_choose_the_api(monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    names = ["claude-x", "qwen3:8b", "openai:claude-x", "anthropic:local:1", "responses:m"]
+    assert [(Model(name, base_url="http://127.0.0.1/v1").api, Model(name).bare_name) for name in names] == [
         ("anthropic", "claude-x"),
-        ("openai", "qwen3:8b"),
-        ("openai", "claude-x"),
+        ("chat", "qwen3:8b"),
+        ("chat", "claude-x"),
         ("anthropic", "local:1"),
+        ("responses", "m"),
     ]
+    assert Model("gpt-x").api == Model("openai:gpt-x", base_url="https://eu.api.openai.com/v1").api == "responses"
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1/v1")
+    assert Model("gpt-x").api == "chat"
     for options in ({"base_url": "localhost:11434"}, {"timeout": float("nan")}, {"retries": -1}):
         with pytest.raises(UsageError):
             Model("m", **options)
