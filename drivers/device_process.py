@@ -27,11 +27,9 @@ from reflexarc.drivers.kernel import (
     wake_with_parent,
 )
 from reflexarc.drivers.mailbox import Mailbox
-from reflexarc.drivers.ports.counted import CountedPort
 from reflexarc.drivers.ports.local import LocalPort
 from reflexarc.drivers.ports.port import LinkClosedError, Port
-from reflexarc.drivers.ports.serial_line import SerialPort
-from reflexarc.drivers.ports.zeromq import ListeningPort
+from reflexarc.drivers.ports.wire import open_wire
 from reflexarc.drivers.profile import Profile
 from reflexarc.drivers.relay import relay
 from reflexarc.drivers.slots import decode_array, encode_plain
@@ -128,8 +126,7 @@ def _open_port(assignment: Assignment) -> Port:
         wake_with_parent()
         return LocalPort(*assignment.sockets, assignment.stop_line)
     end_with_parent(signal.SIGTERM)
-    port = (SerialPort if assignment.listen.startswith("serial:") else ListeningPort)(assignment.listen)
-    return CountedPort(port, is_run=False)
+    return open_wire(assignment.listen, is_run=False)
 
 
 def main() -> int:

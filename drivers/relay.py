@@ -8,10 +8,8 @@ import numpy as np
 from reflexarc.drivers import frames
 from reflexarc.drivers.errors import DeviceError
 from reflexarc.drivers.frames import HEAD, VERSION, Kind, StateShape
-from reflexarc.drivers.ports.counted import CountedPort
 from reflexarc.drivers.ports.port import LinkClosedError, Port, wait
-from reflexarc.drivers.ports.serial_line import SerialPort
-from reflexarc.drivers.ports.zeromq import ConnectingPort
+from reflexarc.drivers.ports.wire import open_wire
 from reflexarc.drivers.profile import Profile
 from reflexarc.drivers.slots import MAX_SENSES, SENSE_SLOTS, offsets, read_sense
 
@@ -88,7 +86,7 @@ class Customs:
 
 def relay(address: str, run: Port, on_profile: Callable[[Profile], None]) -> None:
     """Carry frames both ways until the run leaves. However it ends, the device is told to go safe."""
-    device = CountedPort((SerialPort if address.startswith("serial:") else ConnectingPort)(address), is_run=True)
+    device = open_wire(address, is_run=True)
     customs = Customs(on_profile)
     try:
         while True:

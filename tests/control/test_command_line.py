@@ -151,9 +151,9 @@ print("set")
     assert host.returncode == 0
 
 
-def test_every_public_name_imports_and_a_driver_loads_neither_the_run_nor_numba():
+def test_every_public_name_imports_and_a_driver_and_its_worker_load_neither_the_run_nor_numba():
     assert all(getattr(reflexarc, name) for name in reflexarc.__all__)
-    script = "import sys; from reflexarc import Driver, Profile; print(*sys.modules)"
+    script = "import sys, reflexarc.drivers.device_process; from reflexarc import Driver, Profile; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-P", "-c", script], capture_output=True, text=True, check=True
     ).stdout.split()
