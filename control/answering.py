@@ -48,7 +48,7 @@ def _checked(handler: Handler, topic: str, arguments: dict[str, Any]) -> dict[st
     types, checked = typing.get_type_hints(getattr(handler, "func", handler)), {}
     for name, value in arguments.items():
         try:
-            checked[name] = msgspec.convert(value, types.get(name, Any))
+            checked[name] = msgspec.convert(value, types.get(name, Any), builtin_types=[bytes])  # or text is base64
         except msgspec.ValidationError as error:
             raise UsageError(f"{topic}: {name} cannot be used: {error}") from None
     return checked

@@ -1,5 +1,6 @@
 """How events, errors and short times read on a terminal."""
 
+import sys
 from typing import Any
 
 from reflexarc.units.outcomes import Event
@@ -10,6 +11,10 @@ def printable(text: str) -> str:
     if text.replace("\n", "").isprintable():
         return text
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
+
+
+def complain(text: str) -> None:
+    print(f"reflexarc: {printable(text)}", file=sys.stderr)
 
 
 def describe_event(event: Event) -> str:

@@ -77,11 +77,11 @@ def open_run(
     replay: Replay | None = None,
     confinement: Confinement = _BY_DEFAULT,
     library: LibrarySettings | None = None,
-    is_listed: bool = True,
+    is_trial: bool = False,
 ) -> Run:
     """In a rehearsal, every node is judged in every cycle, and no input is ever driven.
 
-    A run that is not listed, such as a trial, is none of the live runs that the operator's commands reach.
+    A trial of learned code is on a simulator, and is none of the live runs that the operator's commands reach.
     """
     budget = robot.reactive_budget_ms if reactive_budget_ms is None else checked_budget(reactive_budget_ms)
     opened_library = _read_library(library) if library else None
@@ -131,7 +131,9 @@ def open_run(
             opened: Opened = link.await_one() or Opened("the run's arbiter ended as it started")
         if opened.error:
             raise (UsageError if opened.is_usage_error else DeviceError)(opened.error)
-        if is_listed and not replay:  # there is no robot in it to stop or to watch
+        if is_trial and run.operator.layout.profile.physical:  # before any reflex can move it
+            raise UsageError(f"{robot.devices[0].name} is a physical robot, and learned code is tried on none")
+        if not (is_trial or replay):  # there is no robot in it to stop or to watch
             with writing_runs_folder(folder.parent):
                 list_as_live(run)
         run.answer(SHOW, lambda _asker, pixels, shape: None)  # unless a model is there to see it

@@ -9,6 +9,7 @@ import types
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from reflexarc.drivers.driver import EPISODE_ENDED
 from reflexarc.drivers.errors import UsageError, explain
@@ -49,7 +50,7 @@ class LearnedSkill:
         try:
             if key not in _loaded:
                 _loaded[key] = _run_entry(self.__name__, code)[self.__name__]
-            result = _loaded[key](*args, **kwargs)
+            result = _ran(self.__name__, _loaded[key](*args, **kwargs))
         except RunEndedError:
             raise
         except Exception as error:
@@ -59,7 +60,7 @@ class LearnedSkill:
         if isinstance(result, Result):
             self._count(None if result else str(result.reason))
         else:
-            self._count("it returned False" if result is False else None)
+            self._count("it returned False" if result is False or result is np.False_ else None)
         return result
 
     def _count(self, failure: str | None) -> None:
@@ -86,6 +87,13 @@ class LearnedSkill:
         if outcome.event:
             raise Escalation(*outcome.event)
         return Result(outcome.value) if outcome.is_result else outcome.value
+
+
+def _ran(name: str, result: Any) -> Any:
+    if inspect.iscoroutine(result) or inspect.isgenerator(result):
+        result.close()
+        raise UsageError(f"{name} is async or a generator, so none of it ran")
+    return result
 
 
 def _call_for_another(skill: LearnedSkill, arguments: bytes) -> dict[str, Any]:
@@ -124,7 +132,6 @@ def run_own_test(name: str, version: str, test: str, skills: dict[str, str]) -> 
     """A program: the lines of an entry's test, then each of its functions whose name begins with `test`."""
     names = {skill: LearnedSkill(skill, its_version) for skill, its_version in skills.items()}
     for found, function in list(_run_source(test, f"<test of {name} {version}>", names).items()):
-        is_test = found.startswith("test") and inspect.isfunction(function)
-        if is_test and (inspect.iscoroutine(result := function()) or inspect.isgenerator(result)):
-            raise UsageError(f"{found} is async or a generator, so none of it ran")
+        if found.startswith("test") and inspect.isfunction(function):
+            _ran(found, function())
     return "passed"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from reflexarc.drivers.errors import UsageError, unknown_name
+from reflexarc.drivers.errors import UsageError
 from reflexarc.units.host import ask_host
 from reflexarc.units.learned import LearnedSkill
 
@@ -19,10 +19,7 @@ class Skills:
         return iter(loadout)
 
     def __getitem__(self, name: str) -> LearnedSkill:
-        loadout: Loadout = ask_host("library.skills")
-        if name not in loadout:
-            raise UsageError(unknown_name("loaded skill", name, loadout))
-        return LearnedSkill(name, loadout[name])
+        return LearnedSkill(name, ask_host("library.skill", name=name))
 
     def __getattr__(self, name: str) -> LearnedSkill:
         if name.startswith("_"):

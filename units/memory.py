@@ -45,7 +45,7 @@ def recall(
 
 
 def _position(what: str, given: object) -> list[float]:
-    values: list[Any] = list(given) if isinstance(given, Iterable) else [given]
+    values: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, bytes) else [given]
     if not all(isinstance(value, numbers.Real) for value in values):
         raise UsageError(f"{what} is a position, such as (1.5, 2.0), not {given!r:.80}")
     return [float(value) for value in values]

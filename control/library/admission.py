@@ -75,6 +75,27 @@ class Admission:
             return self.method_for(version) == method
         return method == "fixture" and self.level != "off"
 
+    def objection(self, version: Version, entries: dict[str, Entry]) -> str | None:
+        """Why it may not be run here, if it may not."""
+        record = version.record
+        if not version.is_code or self.accepts(version):
+            return self.unmet_need(version, entries)
+        if self.level == "off":
+            return 'this computer\'s admission is "off"'
+        if record.state == "failed":
+            return "it has failed its trial"
+        if self.method_for(version):
+            return self.unmet_need(version, entries) or "it has yet to be tried, which a run that learns does"
+        if record.was_demoted:
+            return "it has been demoted"
+        lack = "it has no test" if self.trusts_own_tests else "own tests do not count here"
+        return f"nothing on this computer can admit it: there is no fixture for it, and {lack}"
+
+    def unmet_need(self, version: Version, entries: dict[str, Entry]) -> str | None:
+        if self.needed_by(version, entries) is not None:
+            return None
+        return f"it calls {' and '.join(version.record.needs)}, in a version that is missing or not admitted here"
+
     def needed_by(self, version: Version, entries: dict[str, Entry]) -> list[Version] | None:
         """All the versions that it calls, however indirectly, or `None` unless each is there and accepted."""
         found: dict[tuple[str, str], Version] = {}

@@ -1,8 +1,6 @@
 """`reflexarc library ...`."""
 
 import os
-import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -10,15 +8,10 @@ import typer
 
 from reflexarc.control.model.commands import BaseUrl, KeyVariable
 from reflexarc.control.model.endpoints import Model
-from reflexarc.control.printing import printable
+from reflexarc.control.printing import complain, printable
 from reflexarc.drivers.errors import UsageError
 
 app = typer.Typer(help="Inspect and evaluate what has been learned.", no_args_is_help=True, rich_markup_mode=None)
-
-
-def _complain(problems: Iterable[str]) -> None:
-    for problem in problems:
-        print(f"reflexarc: {printable(problem)}", file=sys.stderr)
 
 
 @app.command()
@@ -41,7 +34,8 @@ def show(
         raise UsageError(f"there is no library or trace at {path}")
     if path and path.is_dir():
         snapshot = Store(path).read()
-        _complain(snapshot.problems)
+        for problem in snapshot.problems:
+            complain(problem)
         lines = listing.describe_entry(snapshot, name) if name else listing.list_library(path, snapshot)
     elif name:
         raise UsageError(f"name the library's folder to see {name}: a trace has only the list of entries")
@@ -79,7 +73,8 @@ def evaluate(
         raise UsageError(f"{tasks} has no function marked with @task")
     asked = Model(model, base_url=base_url, api_key_env=api_key_env) if model else None
     evaluation = Evaluation(Store(path), name, version, found, seeds, asked)
-    _complain(evaluation.problems)
+    for problem in evaluation.problems:
+        complain(problem)
     columns, console = (*Progress.get_default_columns(), MofNCompleteColumn()), Console(stderr=True)
     with open_executor(scheduler, jobs or max(1, len(os.sched_getaffinity(0)) // 2)) as (executor, width):
         try:
@@ -87,7 +82,7 @@ def evaluate(
                 bar = progress.add_task("Playing pairs", total=evaluation.pairs)
                 verdict = evaluation.run(executor, width, lambda: progress.advance(bar))
         except KeyboardInterrupt:
-            print("reflexarc: interrupted", file=sys.stderr, flush=True)
+            complain("interrupted")
             os._exit(1)  # an episode's thread cannot be stopped, but its run ends with this process
     said = f"is {evaluation.version.label}" if verdict.is_better else "has not shown a gain"
     print(f"{name} {evaluation.version.id} {said}: {verdict}")

@@ -72,7 +72,10 @@ def play(episode: Episode) -> Played:
             if watched and f"- note {watched.name} [" in run.learner.prompt_section():
                 stock.recalled.add(watched.name)
         program = functools.partial(_score, task.function, episode.seed)
-        score, failure = trials.finish(run, program, task.function.__name__, task.max_seconds, is_confined=False)
+        name = task.function.__name__
+        ended, score, failure = trials.finish(run, program, name, task.max_seconds, is_confined=False)
+        if ended == "error" and not watched:  # or any entry that the task cannot do without would win every pair
+            raise UsageError(f"the task {name} has to give a score without the entry too, but it failed: {failure}")
         if not watched:
             was_used = False
         elif watched.kind == "reactive":
@@ -114,6 +117,7 @@ class Evaluation:
             raise UsageError("no task has anything to ask a model" if model else "a task with `ask` needs --model")
         self._model = model
         self._store, snapshot = store, store.read()
+        store.check_writable()
         self.problems, self._entries = snapshot.problems, snapshot.entries
         self._admission = Admission.of_host()
         self._admission.is_simulated = True  # each episode makes sure of it
@@ -126,17 +130,17 @@ class Evaluation:
         self.version = self._choose(self._entries[name], version_id)
 
     def _can_load(self, version: Version) -> bool:
-        is_admitted = not version.is_code or self._admission.accepts(version)
-        return is_admitted and self._admission.needed_by(version, self._entries) is not None
+        return not self._admission.objection(version, self._entries)
 
     def _choose(self, entry: Entry, version_id: str | None) -> Version:
         """The newest, of those that could be loaded."""
         versions = [version for version in entry.versions if version.record.state in ("current", "waiting")]
         if version_id and not (versions := [one for one in versions if one.id.startswith(version_id)]):
             raise UsageError(f"{entry.name} has no current or waiting version {version_id}")
-        if not (versions := list(filter(self._can_load, versions))):
-            raise UsageError(f"{entry.name} has passed no trial that counts on this computer, so it is not run")
-        return versions[-1]
+        if not (loadable := list(filter(self._can_load, versions))):
+            why = self._admission.objection((versions or entry.versions)[-1], self._entries)
+            raise UsageError(f"{entry.name} is not run, as {why or 'it has only replaced versions'}")
+        return loadable[-1]
 
     def _arm(self, has_it: bool) -> tuple[list[Version], list[Version], Version | None]:
         """Without a waiting version, the current one is loaded; without the current one, none of that name."""

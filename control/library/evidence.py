@@ -1,13 +1,11 @@
 """How a version rises and falls. These rules change an `Entry`, and touch no file."""
 
 from collections.abc import Iterable
-from typing import get_args
 
 from reflexarc.control.library.entries import BY_HAND, Content, Entry, Method, Record, Test, Version, now, version_id
-from reflexarc.control.library.settings import Evidence
+from reflexarc.control.library.settings import LADDER
 from reflexarc.drivers.errors import UsageError
 
-LADDER: tuple[Evidence, ...] = get_args(Evidence)
 DEMOTION_USES, DEMOTION_RATE = 3, 0.25
 MAX_VERSIONS = 200
 _KEPT_REPLACED = {"note": 10, "memory": 0}  # all code is kept, as other code may call it
@@ -42,9 +40,13 @@ def _make_current(entry: Entry, version: Version) -> None:
         if other is not version and (other.record.state == "current" or is_passed_over):
             other.record.state = "replaced"
     version.record.state, version.record.awaits_validation = "current", False
-    replaced = [one for one in entry.versions if one.record.state == "replaced" and one.record.origin != BY_HAND]
+    replaced = [one for one in entry.versions if one.record.state == "replaced" and _is_dispensable(one.record)]
     for old in replaced[::-1][_KEPT_REPLACED.get(entry.kind, MAX_VERSIONS) :]:
         entry.versions.remove(old)
+
+
+def _is_dispensable(record: Record) -> bool:
+    return record.origin != BY_HAND and record.evidence != "validated"
 
 
 def _note(entry: Entry, version: Version, test: Test) -> None:

@@ -1,7 +1,9 @@
 """Where a version's files lie, and how they are read. Paths are text here, as opening reads thousands of them."""
 
+import hashlib
 import os
 import stat
+from collections.abc import Container, Iterable, Iterator
 
 from reflexarc.control.library.entries import (
     CODE_KINDS,
@@ -55,10 +57,28 @@ def files_of(version: Version, place: str) -> dict[str, bytes]:
 
 
 def paths_of(version: Version, place: str) -> list[str]:
-    """What to remove when it leaves that place."""
+    """The files and folders that would be read as part of it in that place."""
     if place:
         return [place.rstrip("/")]
-    return [*files_of(version, ""), *([_attachments(version.name)] if version.kind == "skill" else [])]
+    kind, name = version.kind, version.name
+    return [main_file(kind, name), *[_test_file(name)] * version.is_code, *[_attachments(name)] * (kind == "skill")]
+
+
+def rescued(root: str, name: str, cleared: list[str], known: Container[str]) -> dict[str, bytes]:
+    """New places for what is in an entry's way and is none of its versions', such as a test without its skill."""
+    strays = {path: read_bytes(root + path, MAX_FILES_BYTES) for path in _walk(root, cleared) if path not in known}
+    return {
+        f"{REPLACED}/{name}/stray-{hashlib.sha256(data).hexdigest()[:8]}/{path.replace('/', '-')}": data
+        for path, data in strays.items()
+    }
+
+
+def _walk(root: str, paths: Iterable[str]) -> Iterator[str]:
+    for path in paths:
+        if os.path.isdir(root + path):  # noqa: PTH112
+            yield from _walk(root, [f"{path}/{file}" for file in list_folder(root + path)])
+        elif _has(root + path):
+            yield path
 
 
 def read_content(root: str, kind: Kind, name: str) -> Content:

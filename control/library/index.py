@@ -1,8 +1,10 @@
 """`index.json`: the record of every version. A damaged part of it costs only what that part knew."""
 
 import codecs
+import contextlib
 import hashlib
 import os
+import re
 from pathlib import Path
 
 import msgspec
@@ -23,7 +25,7 @@ class Indexed(msgspec.Struct):
 
 
 class _Head(msgspec.Struct):
-    format: int
+    format: object
 
 
 class _File(msgspec.Struct):
@@ -32,6 +34,8 @@ class _File(msgspec.Struct):
 
 _decode_entry = msgspec.json.Decoder(Indexed).decode
 _DAMAGE = (ValueError, RecursionError)
+_HEAD_LINE = re.compile(rb'(?m)^\{"format": (\d{1,9}),')
+_ENTRY_LINE = re.compile(rb'(?m)^"([\w-]+)": (\{.*\})[, \r]*$')
 
 
 class Index:
@@ -51,13 +55,24 @@ class Index:
             if found == FORMAT_VERSION:
                 self.raw = msgspec.json.decode(data, type=_File).entries
         except _DAMAGE as error:
-            return self._complain(f"is damaged, so no entry has its evidence: {error}")
+            self._complain(f"is damaged, and only the entries whose lines are whole keep their evidence: {error}")
+            if not (head := _HEAD_LINE.search(data)):
+                return
+            found = int(head[1])
+            self._salvage(data)
         if found != FORMAT_VERSION:
-            raise UsageError(f"{self._path} has format {found}, and this reflexarc reads format {FORMAT_VERSION}")
+            raise UsageError(
+                f"{self._path} has format {found!r:.20}, and this reflexarc reads format {FORMAT_VERSION}: upgrade it"
+            )
         for name in [name for name in self.raw if not NAME.fullmatch(name)]:
             self._complain(f"lists {name!r:.80}, which cannot be an entry's name")
             del self.raw[name]
-        return None
+
+    def _salvage(self, data: bytes) -> None:
+        """After a merge that went wrong, most lines are as they were written."""
+        for name, line in _ENTRY_LINE.findall(data):
+            with contextlib.suppress(*_DAMAGE):
+                self.put(name.decode(), _decode_entry(line))
 
     def _complain(self, what: str) -> None:
         self._is_damaged = True

@@ -9,10 +9,11 @@ import numpy as np
 
 from reflexarc.control.launch import Asker
 from reflexarc.control.library import prompt
+from reflexarc.control.library.entries import checked_name
 from reflexarc.control.library.memory import Item, Memory
 from reflexarc.control.library.memory_file import Remembered, write_memory
 from reflexarc.control.library.stock import Stock
-from reflexarc.drivers.errors import UsageError
+from reflexarc.drivers.errors import UsageError, unknown_name
 from reflexarc.drivers.slots import read_signal
 from reflexarc.units import messages
 from reflexarc.units.connection import RunEndedError
@@ -37,6 +38,7 @@ class Learner:
         run.answer("recall", self._recall)
         run.answer("library.propose", self._propose)
         run.answer("library.skills", self._skills)
+        run.answer("library.skill", self._skill)
         run.answer("library.fetch", self._fetch)
         run.answer("library.use", self._use)
 
@@ -116,6 +118,8 @@ class Learner:
     def _remember(
         self, asker: Asker, kind: str, text: str | None, where: list[float] | str | None, name: str | None, keep: bool
     ) -> dict[str, Any]:
+        if keep and name:  # in any run, so that a program does not begin to fail when learning is turned on
+            checked_name(name)
         item, has_changed = self.memory.remember(Remembered(kind, text or "", where), name, asker.name)
         if has_changed:
             self._run.record("world", item=_plain(item))
@@ -151,6 +155,13 @@ class Learner:
 
     def _skills(self, _asker: Asker) -> dict[str, str]:
         return self.stock.loadout
+
+    def _skill(self, _asker: Asker, name: str) -> str:
+        loadout = self.stock.loadout
+        if name in loadout:
+            return loadout[name]
+        why = self.librarian and self.librarian.why_not_loaded(name)
+        raise UsageError(f"{name} is not loaded, as {why}" if why else unknown_name("loaded skill", name, loadout))
 
     def _fetch(self, asker: Asker, name: str, version: str, is_known: bool) -> dict[str, Any] | None:
         return self.stock.fetch(name, version, asker.is_confined, is_known)

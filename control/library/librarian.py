@@ -2,7 +2,6 @@
 
 import functools
 import secrets
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -12,12 +11,12 @@ from typing import TYPE_CHECKING, Self
 
 from reflexarc.control.library import evidence, source, trials
 from reflexarc.control.library.admission import Admission
-from reflexarc.control.library.entries import Entry, Version
+from reflexarc.control.library.entries import Content, Entry, Version
 from reflexarc.control.library.proposals import checked_proposal
-from reflexarc.control.library.settings import LibrarySettings
+from reflexarc.control.library.settings import LADDER, LibrarySettings
 from reflexarc.control.library.stock import Stock
 from reflexarc.control.library.store import Snapshot, Store
-from reflexarc.control.printing import printable
+from reflexarc.control.printing import complain, printable
 from reflexarc.control.robot_file import Robot
 from reflexarc.drivers.errors import DeviceError, UsageError
 from reflexarc.units.connection import RunEndedError
@@ -27,10 +26,6 @@ if TYPE_CHECKING:
 
 MAX_PROPOSALS, MAX_PROPOSED_BYTES = 2_000, 256 << 20  # in one run
 _KEPT_NEWS = 10
-
-
-def _warn(text: str) -> None:
-    print(f"reflexarc: {printable(text)}", file=sys.stderr)
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,7 @@ class OpenLibrary:
             raise UsageError(f"there is no library at {settings.path}; --learn-while-working would start one")
         snapshot = store.read()
         for problem in snapshot.problems:
-            _warn(problem)
+            complain(problem)
         if settings.learns and snapshot.changed_by_hand:
             with store.changing() as change:
                 for name in snapshot.changed_by_hand:
@@ -71,6 +66,7 @@ class Librarian:
         self._lock = threading.RLock()
         self._proposals = self._proposed_bytes = 0
         self._waiting: dict[tuple[str, str], None] = {}  # the versions that this run is yet to try, in order
+        self._said_to_wait: set[tuple[str, str]] = set()
 
         layout = run.operator.layout
         attached = {device.name for device in layout.devices}
@@ -97,9 +93,9 @@ class Librarian:
             for version in self._stock.loaded.values()
         ]
         self._run.record("library", path=self.settings.path, version=self._first_version, entries=rows)
-        for version in self._stock.loaded.values():
-            if version.kind == "reactive" and (failure := self._stock.set_reactive(version)):
-                _warn(f"the learned reflexes of {version.name} could not all be set: {failure}")
+        for version in [entry.current for entry in self.entries.values() if entry.kind == "reactive" and entry.current]:
+            if failure := self._objection(version) or self._stock.set_reactive(version):
+                complain(f"the learned reflexes of {version.name} are not all set: {failure}")
                 self.news.append(f"{version.name} could not be set: {failure}")
 
     def check_unchanged(self) -> None:
@@ -110,17 +106,26 @@ class Librarian:
 
     def _load(self, names: list[str]) -> list[Version]:
         """Returns those that are new to the run."""
-        lowest = evidence.LADDER.index(self.settings.load)
-        versions, needed = [], []
-        for version in filter(None, (self.entries[name].current for name in names)):
-            its_needs = self.admission.needed_by(version, self.entries)
-            is_admitted = not version.is_code or self.admission.accepts(version)
-            if is_admitted and its_needs is not None and evidence.LADDER.index(version.record.evidence) >= lowest:
-                versions.append(version)
-                needed += its_needs
+        versions = [one for name in names if (one := self.entries[name].current) and not self._objection(one)]
+        needed = [other for one in versions for other in self.admission.needed_by(one, self.entries) or ()]
         new = [one for one in versions if getattr(self._stock.loaded.get(one.name), "id", None) != one.id]
         self._stock.load(versions, needed)
         return new
+
+    def _objection(self, version: Version) -> str | None:
+        record = version.record
+        if objection := self.admission.objection(version, self.entries):
+            return objection
+        if record.awaits_validation:
+            return "it waits for a held-out evaluation"
+        if LADDER.index(record.evidence) < LADDER.index(self.settings.load):
+            return f"it is {record.evidence}, and this run loads only what is {self.settings.load} or better"
+        return None
+
+    def why_not_loaded(self, skill: str) -> str | None:
+        if not ((entry := self.entries.get(skill)) and entry.kind == "skill"):
+            return None
+        return self._objection(entry.current or entry.versions[-1])
 
     def load_admitted(self) -> None:
         """Between two programs. A reactive entry waits for the next run."""
@@ -140,11 +145,14 @@ class Librarian:
     def propose(self, kind: str, name: str, text: str, test: str | None, files: dict[str, bytes], by: str) -> Version:
         checked_kind, content = checked_proposal(kind, name, text, test, files)
         with self._lock:
+            loaded = self._stock.loaded.get(name)
+            if loaded and not loaded.is_code and (loaded.kind, loaded.content) == (kind, content):
+                return loaded  # a loop may keep a memory each time that it sees the thing
             self._proposals += 1
             self._proposed_bytes += len(text) + len(test or "") + sum(map(len, files.values()))
             if self._proposals > MAX_PROPOSALS or self._proposed_bytes > MAX_PROPOSED_BYTES:
                 raise UsageError(f"a run may propose {MAX_PROPOSALS:,} times, and {MAX_PROPOSED_BYTES >> 20} MB in all")
-            needs = self._needs(name, content.text) if content.test else {}
+            needs = self._needs(name, content) if content.test else {}
             with self._store.changing() as change:
                 entry = change.entry(checked_kind, name)
                 origin = f"{by}, run {self._id}"
@@ -157,33 +165,39 @@ class Librarian:
         self._run.record("library_proposed", entry=kind, name=name, version=version.id, by=by)
         return version
 
-    def _needs(self, name: str, text: str) -> dict[str, str]:
-        """The skills that it names: as they are loaded, or as this run has just proposed them."""
-        versions = self._stock.loadout | {n: v for n, v in self._waiting if self.entries[n].kind == "skill"}
-        return {other: versions[other] for other in sorted(source.outside_names(text) & versions.keys() - {name})}
+    def _needs(self, name: str, content: Content) -> dict[str, str]:
+        """The skills that it names: as they are about to be tried, or else as they are loaded, or else as they wait."""
+        waiting = [version for version in self._waiting_versions() if version.kind == "skill"]
+        versions = {version.name: version.id for version in waiting} | self._stock.loadout
+        versions |= {version.name: version.id for version in waiting if self.admission.method_for(version)}
+        return {other: versions[other] for other in sorted(source.outside_names(name, content) & versions.keys())}
+
+    def _waiting_versions(self) -> list[Version]:
+        found = [version for name, version_id in self._waiting if (version := self.entries[name].find(version_id))]
+        return [version for version in found if version.record.state not in ("failed", "replaced")]
 
     def status(self, version: Version) -> str:
         if version.key in self._waiting:
             if method := self.admission.method_for(version):
                 return f"it is tried after this program, by its {method}"
-            return "it waits, as nothing on this computer can admit it"
+            return f"it waits, as {self._objection(version) or 'this computer has no fixture for it'}"
         return "it is in the library" if version.record.state == "current" else "it waits for a held-out evaluation"
 
     def try_waiting(self) -> None:
         """In the order of their proposals, but each after those that it calls."""
         while version := self._next_to_try():
             self._try(version, is_replay=False)
+        with self._lock:
+            for version in filter(self.admission.method_for, self._waiting_versions()):
+                if version.key not in self._said_to_wait and (why := self.admission.unmet_need(version, self.entries)):
+                    self._said_to_wait.add(version.key)
+                    self._tell(f"{version.name} waits, as {why}")
 
     def _next_to_try(self) -> Version | None:
         with self._lock:
-            for name, version_id in list(self._waiting):
-                version = self.entries[name].find(version_id)
-                if not version or version.record.state in ("failed", "replaced"):
-                    del self._waiting[name, version_id]
-                elif self._can_try(version):
-                    del self._waiting[name, version_id]
-                    return version
-        return None
+            if version := next(filter(self._can_try, self._waiting_versions()), None):
+                del self._waiting[version.key]
+            return version
 
     def _can_try(self, version: Version) -> bool:
         return bool(self.admission.method_for(version)) and self.admission.needed_by(version, self.entries) is not None
@@ -200,7 +214,7 @@ class Librarian:
             else:
                 failure = trials.try_own_test(self._twin, version, needed, self._run.confinement)
         except (DeviceError, UsageError, RunEndedError) as error:  # no fault of the entry's
-            _warn(f"{version.name} could not be tried, and stays as it was: {error}")
+            complain(f"{version.name} could not be tried, and stays as it was: {error}")
             return
         awaits = self.settings.evidence == "validated"
         tried = self._update(
@@ -223,7 +237,7 @@ class Librarian:
                     if found := entry.find(version.id):
                         rule(entry, found)
             except UsageError as error:
-                _warn(f"what this run has learned of {version.name} is not recorded: {error}")
+                complain(f"what this run has learned of {version.name} is not recorded: {error}")
                 return None
             if found and self.settings.learns:
                 self._adopt(found)

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import re
 import threading
+import unicodedata
 from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -40,7 +41,7 @@ class Item(msgspec.Struct):
 
 
 def _spaced(text: str) -> str:
-    return text if text.isascii() else re.sub(_UNSPACED, r" \g<0> ", text)
+    return text if text.isascii() else re.sub(_UNSPACED, r" \g<0> ", unicodedata.normalize("NFKC", text).casefold())
 
 
 def _point(where: Where) -> dict[str, float | None]:
@@ -178,6 +179,8 @@ def _check(seen: Remembered, name: str | None) -> None:
     for what, label in labels.items():
         if isinstance(label, str) and not (0 < len(label) <= MAX_LABEL_CHARS and label.isprintable()):
             raise UsageError(f"{what} is printable text of 1 to {MAX_LABEL_CHARS} characters, not {label!r:.80}")
+    if "\0" in seen.text:
+        raise UsageError("a memory's text cannot hold a NUL character")
     if len(seen.text) > MAX_TEXT_CHARS:
         raise UsageError(f"a memory's text may have {MAX_TEXT_CHARS:,} characters, and this has {len(seen.text):,}")
     if isinstance(seen.where, list):

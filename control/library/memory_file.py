@@ -12,6 +12,7 @@ Where = list[float] | str | None
 
 MAX_COORDINATE = 1e12
 _RULE = r"(?m)^---[ \t]*$"
+_BARE_POSITION = re.compile(r"\(?([-+.\d ]+(?:,[-+.\d ]+)+)\)?")  # as Python writes one, or with no brackets
 _decode_where = msgspec.json.Decoder(Where).decode
 
 
@@ -40,6 +41,8 @@ def read_memory(file: str) -> Remembered:
         key, _, value = (part.strip() for part in line.partition(":"))
         if key.lower() not in ("kind", "where"):
             raise UsageError(f"its head takes kind and where, between two --- lines, not {line!r:.80}")
+        if numbers := _BARE_POSITION.fullmatch(value):
+            value = f"[{numbers[1]}]"
         try:
             fields[key.lower()] = _decode_where(value) if value.startswith(("[", '"')) or value == "null" else value
         except ValueError:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from reflexarc.control.library.memory import Item
+from reflexarc.control.library.settings import LADDER
 from reflexarc.control.library.stock import item_of
 
 if TYPE_CHECKING:
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
 ENTRIES_CHARS, FIXTURES_CHARS, MEMORY_CHARS = 6_500, 1_500, 2_000
 _LINE_CHARS = 400
 _KINDS = ("skill", "reactive", "note")
-_EVIDENCE = ("validated", "replayed", "provisional", "proposed")
 
 _HOW_TO_PROPOSE = """\
 This run learns. Keep what a later run would need with library.propose(kind, name, content, test=None):
@@ -53,7 +53,7 @@ def _entry_line(version: "Version") -> str:
 
 
 def _rank(version: "Version") -> tuple[int, int, int]:
-    return _KINDS.index(version.kind), _EVIDENCE.index(version.record.evidence), -version.record.successes
+    return _KINDS.index(version.kind), -LADDER.index(version.record.evidence), -version.record.successes
 
 
 def library_section(librarian: "Librarian | None", loaded: Iterable["Version"]) -> str:

@@ -31,8 +31,7 @@ def checked_proposal(
     if kind in CODE_KINDS:
         if not content.test:
             raise UsageError(f"a {kind} entry needs a test: code that uses it, and asserts what it has done")
-        source.check_code(known, name, content.text)
-        source.parse(content.test, f"the test of {name}")
+        source.check_code(known, name, content)
     elif content.test:
         raise UsageError(f"a {kind} has no test")
     elif kind == "memory":

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
@@ -12,6 +12,7 @@ from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.settings import checked_settings
 
 Evidence = Literal["proposed", "provisional", "replayed", "validated"]
+LADDER: tuple[Evidence, ...] = get_args(Evidence)
 LibraryName = str | Path | Mapping[str, Any]
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from reflexarc.control.launch import Confinement
 from reflexarc.control.library.entries import Version
@@ -23,21 +23,24 @@ _PASSED = "passed"
 def simulated_run(
     robot: Robot, loaded: Sequence[Version], needed: Sequence[Version], confinement: Confinement
 ) -> Iterator[Run]:
-    with open_run(robot, quiet=True, trace=False, confinement=confinement, is_listed=False) as run:
-        if run.operator.layout.profile.physical:
-            raise UsageError(f"{robot.devices[0].name} is a physical robot, and learned code is tried on none")
+    with open_run(robot, quiet=True, trace=False, confinement=confinement, is_trial=True) as run:
         run.learner.stock.load(loaded, needed)
         yield run
 
 
-def finish(
-    run: Run, program: Callable[[], Any], name: str, seconds: float, is_confined: bool
-) -> tuple[Any, str | None]:
-    """What a program returns, and else how it failed. The limit is in wall time, which a busy loop cannot stop."""
+class Finished(NamedTuple):
+    ended: str
+    returned: Any
+    failure: str | None
+
+
+def finish(run: Run, program: Callable[[], Any], name: str, seconds: float, is_confined: bool) -> Finished:
+    """The limit is in wall time, which a busy loop cannot stop."""
     unit = run.start_program(messages.Program(ship(program, name)), name, is_confined=is_confined)
     if not (report := run.report_of(unit, seconds)):
-        return None, f"it had not ended after {seconds:g} s"
-    return report["returned"], None if report["ended"] == "returned" else str(report["error"] or report["ended"])
+        return Finished("timeout", None, f"it had not ended after {seconds:g} s")
+    ended = report["ended"]
+    return Finished(ended, report["returned"], None if ended == "returned" else str(report["error"] or ended))
 
 
 def try_on_fixtures(
@@ -65,7 +68,7 @@ def try_own_test(robot: Robot, version: Version, needed: list[Version], confinem
 def _try(run: Run, version: Version, program: Callable[[], str], seconds: float, is_confined: bool) -> str | None:
     if version.kind == "reactive" and (failure := run.learner.stock.set_reactive(version)):
         return failure
-    returned, failure = finish(run, program, "trial", seconds, is_confined)
+    _, returned, failure = finish(run, program, "trial", seconds, is_confined)
     return failure or (None if returned == _PASSED else "it left before its end")
 
 

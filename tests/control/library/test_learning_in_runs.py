@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -27,8 +28,10 @@ from reflexarc import (
 from reflexarc.control.library import evidence
 from reflexarc.control.library.admission import VARIABLE, host_settings_path
 from reflexarc.control.library.entries import Content
+from reflexarc.control.library.evaluation import Evaluation
 from reflexarc.control.library.store import Store
 from reflexarc.control.trace.reader import Trace
+from reflexarc.testing import task
 
 HERE = Path(__file__).parent
 ROVER = "sim:stepped-rover"
@@ -108,7 +111,7 @@ REAL_CART = """
 from reflexarc import Driver, Profile, Signal
 
 class Cart(Driver):
-    profile = Profile(max_hz=20, watchdog_ms=5000, state={"x": Signal()})
+    profile = Profile(max_hz=20, watchdog_ms=5000, state={"x": Signal()}, reflexes="would_fail:if_they_were_set")
 
     def read(self):
         return {"x": 0.0}
@@ -129,13 +132,35 @@ def use_fixtures(source):
 def test_on_a_physical_robot_an_own_test_admits_nothing_and_a_fixtures_word_holds(stored, monkeypatch, capsys):
     monkeypatch.setenv(VARIABLE, "own_test")
     use_fixtures(ON_A_REAL_CART)
+    admit(stored, "wary", "set_reflex('wary', lambda view: True, 'stop')", "reactive")
     host_settings_path().with_name("cart.py").write_text(REAL_CART)
     settings = {"path": stored, "learn": "on", "load": "proposed", "knowledge": "learned", "trigger": "active"}
     with reflexarc.start(Trolley, library=settings) as run:
         assert "nothing on this computer" in library.propose("skill", "hop", "def hop(): pass", "hop()")["status"]
         library.propose("skill", "skip", "def skip(): pass", "skip()")
+        library.propose("skill", "nudge", "def nudge(): pass", "nudge()")
         assert list(run.learner.between_programs()) == list(library.skills) == ["nudge"]
-        assert "is a physical robot, and learned code is tried on none" in capsys.readouterr().err
+        said = capsys.readouterr().err
+        assert "is a physical robot, and learned code is tried on none" in said
+        assert "the learned reflexes of wary are not all set: nothing on this computer can admit it" in said
+        with pytest.raises(UsageError, match=r"nudge_twice is not loaded, as .* own tests do not count here"):
+            library.skills.nudge_twice()
+        library.propose("skill", "skip", "def skip(): nudge(), hop()", "skip()")
+        assert (
+            Store(stored).read().entries["skip"].versions[-1].record.needs["nudge"]
+            == run.learner.between_programs()["nudge"]
+        )
+        assert "skip waits, as it calls hop and nudge" in run.learner.take_news()[-1]
+
+        with pytest.raises(UsageError, match="Expected `bytes`"):
+            library.propose("skill", "hop", "def hop(): pass", "hop()", files={"gains": "1234"})
+        with pytest.raises(UsageError, match="name is 1 to 64"):
+            remember("door", name="front door", keep=True)
+        assert recall("door") == []
+        remember("dock", where=(0, 0), keep=True)
+        written = (stored / "index.json").stat().st_mtime_ns
+        remember("dock", where=(0, 0), keep=True)
+        assert (stored / "index.json").stat().st_mtime_ns == written
         assert [node["name"] for node in reflexarc.reflexes()] == ["no_floor"]
 
         for number in range(40):
@@ -218,6 +243,8 @@ def test_a_frozen_run_calls_skills_confined_counts_uses_if_asked_and_notices_a_c
     monkeypatch.setenv(VARIABLE, "own_test")
     admit(stored, "write", "def write(path):\n    open(path, 'w').close()")
     admit(stored, "rush", "def rush(speed):\n    act({'speed': speed}, 99)")
+    admit(stored, "miss", "import numpy\ndef miss():\n    return numpy.hypot(3, 4) < 1")
+    admit(stored, "lazy", "def lazy():\n    yield act({'speed': 1})")
     admit(stored, "recharge", RECHARGE, "reactive")
     with reflexarc.start(ROVER, library={"path": stored, "uses": "on"}, trace=tmp_path / "run.mcap") as run:
         library.skills.nudge_twice()
@@ -229,6 +256,9 @@ def test_a_frozen_run_calls_skills_confined_counts_uses_if_asked_and_notices_a_c
             library.skills.rush(5)
         with pytest.raises(UsageError, match="did you mean 'nudge'"):
             library.skills.nudg()
+        assert library.skills.miss() is False
+        with pytest.raises(Escalation, match="none of it ran"):
+            library.skills.lazy()
 
         caller = spawn(lambda: library.skills.rush(0.1))
         reflexarc.sleep(0.5)
@@ -255,6 +285,7 @@ def test_a_frozen_run_calls_skills_confined_counts_uses_if_asked_and_notices_a_c
             run.learner.begin_episode()
     entries = Store(stored).read().entries
     assert [entries[name].current.record.uses for name in ("write", "nudge", "nudge_twice")] == [3, 2, 1]
+    assert entries["miss"].current.record.last_failures == ["it returned False"]
     assert "PermissionError" in entries["write"].current.record.last_failures[0]
     assert [entry.name for entry in entries.values() if entry.kind == "memory"] == ["mud"]
     (loaded,) = records(tmp_path / "run.mcap", "library")
@@ -269,6 +300,13 @@ from reflexarc.testing import task
 def goes_far(seed):
     return get_state()["x"]
 """
+
+
+def test_a_task_that_cannot_be_played_without_the_entry_validates_nothing(stored):
+    tasks = [task(robot=ROVER)(lambda seed: library.skills.nudge() or 1.0)]
+    evaluation = Evaluation(Store(stored), "nudge", None, tasks, 5, None)
+    with ThreadPoolExecutor(1) as executor, pytest.raises(UsageError, match="a score without the entry too"):
+        evaluation.run(executor, 1, int)
 
 
 def test_a_model_plays_an_evaluation_on_a_dask_cluster_where_a_reflex_acts_and_lowers_the_score(stored, tmp_path):

@@ -11,10 +11,11 @@ from reflexarc import UsageError
 from reflexarc.control.library.admission import VARIABLE, Admission, host_settings_path
 from reflexarc.control.library.entries import Content, Record, Version
 from reflexarc.control.library.memory import Item, Memory
-from reflexarc.control.library.memory_file import Remembered
+from reflexarc.control.library.memory_file import Remembered, read_memory
 from reflexarc.control.library.prompt import memory_digest
 from reflexarc.control.library.settings import library_settings
 from reflexarc.control.library.significance import ALPHA, Pair, Verdict, p_value
+from reflexarc.control.library.source import outside_names
 from reflexarc.control.robot_file import read_robot_file
 from reflexarc.units.learned import LearnedSkill
 from reflexarc.units.library import install
@@ -127,6 +128,20 @@ def test_recall_ranks_text_and_takes_no_query_for_syntax():
     assert (recall(memory, "充电"), recall(memory, "cafe")) == ([texts[3]], [texts[4]])
     assert recall(memory, 'roof" NOT * (x:') == [texts[1]]
     assert recall(memory, '"?') == []
+    remember(memory, "note", "naïve Straße")
+    assert all(recall(memory, query) == ["naïve Straße"] for query in ("nai\u0308ve", "STRASSE", "\uff4eaive"))
+
+
+@pytest.mark.parametrize(
+    ("written", "where"), [("(1, -2.5)", [1, -2.5]), ("1,2, 3", [1, 2, 3]), ("12", "12"), ('"1, 2"', "1, 2")]
+)
+def test_a_position_written_by_hand_needs_no_square_brackets(written, where):
+    assert read_memory(f"---\nwhere: {written}\n---\n").where == where
+
+
+def test_an_entry_needs_the_global_names_of_its_code_and_its_test_and_no_variable_of_its_own():
+    code = "from math import tau\ngain = 2\ndef hop(charge):\n    dock = [step(gain, tau) for turn in charge]"
+    assert outside_names("hop", Content(code, "drive_to(1, 0)\nhop(1)")) == {"step", "drive_to"}
 
 
 def test_near_sorts_by_distance_and_a_radius_keeps_only_places():
@@ -141,7 +156,7 @@ def test_near_sorts_by_distance_and_a_radius_keeps_only_places():
 
 
 @pytest.mark.parametrize(
-    "seen", [("", "", None), ("a", "x" * 4001, None), ("a", "", [math.nan]), ("a", "", [1] * 4), ("a", "", "a\nb")]
+    "seen", [("",), ("a", "x" * 4001), ("a", "\0"), ("a", "", [math.nan]), ("a", "", [1] * 4), ("a", "", "a\nb")]
 )
 def test_a_bad_memory_is_refused(seen):
     with pytest.raises(UsageError):

@@ -49,6 +49,12 @@ def current(store, name="hop"):
     return store.read().entries[name].current
 
 
+def write(store, texts):
+    for path, text in texts.items():
+        (store.folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (store.folder / path).write_text(text)
+
+
 def files_in(folder):
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 
@@ -58,7 +64,7 @@ def test_code_waits_among_the_candidates_and_climbs_the_ladder(store):
     assert current(store) is None
     assert (store.folder / "candidates/hop" / version.id / "skills/hop.py").read_text() == HOP
     assert trial(store, version).label == "provisional (fixture)"
-    assert files_in(store.folder) == ["index.json", "skills/hop.files/gains.json", "skills/hop.py", "tests/hop.py"]
+    assert files_in(store.folder)[1:] == ["index.json", "skills/hop.files/gains.json", "skills/hop.py", "tests/hop.py"]
     assert trial(store, version, is_replay=True).label == "replayed (fixture)"
     assert apply(store, version, evidence.record_evaluation, False, "no gain").label == "replayed (fixture)"
     apply(store, version, evidence.record_evaluation, True, "a gain")
@@ -91,6 +97,44 @@ def test_replaced_notes_and_memories_are_pruned_but_never_a_persons(store):
             propose(store, kind, kind, str(number))
         texts = [version.content.text.strip() for version in store.read().entries[kind].versions]
         assert texts == ["mine", *map(str, range(11 - kept, 12))]
+
+
+def test_a_validated_memory_is_kept_when_it_is_replaced(store):
+    first = apply(store, propose(store, "memory", "dock", "west"), evidence.record_evaluation, True, "a gain")
+    propose(store, "memory", "dock", "east")
+    assert store.read().entries["dock"].find(first.id).label == "validated"
+
+
+def test_files_that_are_in_a_versions_way_are_set_aside_and_do_not_become_part_of_it(store):
+    version = propose(store)
+    strays = {"tests/hop.py": "mine", "skills/hop.files/old": "gains", f"candidates/hop/{version.id}/todo": "remarks"}
+    write(store, strays)
+    trial(store, version)
+    assert (current(store).label, store.read().problems) == ("provisional (fixture)", [])
+    assert {path.read_text() for path in store.folder.glob("replaced/hop/stray-*/*")} == {*strays.values()}
+
+
+def test_skills_written_by_hand_call_each_other_and_follow_an_edit(store):
+    texts = {"hop": "def hop(): stride()", "stride": "def stride(): step()", "step": "def step(hop=1): return hop"}
+    write(store, {f"skills/{name}.py": text for name, text in texts.items()})
+
+    def admit_all():
+        for name in reversed(texts):
+            trial(store, current(store, name))
+        return Admission().needed_by(current(store), store.read().entries)
+
+    assert [version.name for version in admit_all()] == ["stride", "step"]
+    write(store, {"skills/step.py": "def step(: a slip"})
+    assert current(store).label == "provisional (fixture)"
+    assert "it calls stride" in Admission().objection(current(store), store.read().entries)
+    write(store, {"skills/step.py": "def step(): return 2"})
+    assert "hop.py calls a skill that was edited" in "".join(store.read().problems)
+    assert [current(store, name).label for name in texts] == ["proposed"] * 3
+    assert "return 2" in admit_all()[1].content.text
+    write(store, {"skills/step.py": "def step(): hop()"})
+    assert all(Admission().objection(current(store, name), store.read().entries) for name in texts)
+    (store.folder / "index.json").unlink()
+    assert "step.py: it calls hop, which cannot be read, or calls step in turn" in "".join(store.read().problems)
 
 
 def test_with_validated_evidence_notes_and_code_wait_for_the_evaluation(store):
@@ -160,6 +204,7 @@ def test_no_name_leads_out_of_the_folder(store, name):
         (("skill", "act", "def act(): pass", "act()", {}), "would hide"),
         (("skill", "hop", HOP, "hop()", {"big": bytes(17 << 20)}), "16 MB"),
         (("note", "tip", "x" * 200_001, None, {}), "limit"),
+        (("skill", "hop", "def hop():\n    library.skills.step()", "hop()", {}), "line 2.*by its name alone"),
         (("note", "tip", " \n", None, {}), "empty"),
     ],
 )
@@ -172,8 +217,10 @@ def test_one_name_is_one_entry(store):
     propose(store)
     with pytest.raises(UsageError, match="has a skill called hop"):
         propose(store, "note", "hop", "text")
-    with pytest.raises(UsageError, match="case"):
-        propose(store, "note", "HOP", "text")
+    write(store, {"notes/Mine.md": "not in the index"})
+    for name in ("HOP", "mine"):
+        with pytest.raises(UsageError, match="case"):
+            propose(store, "note", name, "text")
 
 
 @pytest.mark.parametrize("file", ["skills/hop.py", "tests/hop.py", "skills/hop.files/gains"])
@@ -203,6 +250,16 @@ def test_a_library_saved_by_windows_keeps_its_evidence(store):
     for file in files_in(store.folder):
         (store.folder / file).write_text((store.folder / file).read_text(), "utf-8-sig", newline="\r\n")
     assert (store.read().version, store.read().problems) == (before, [])
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="install git")
+def test_a_checkout_with_the_line_ends_of_windows_keeps_an_attachments_bytes(store, tmp_path):
+    trial(store, propose(store, files={"gains.csv": b"1\n2\n"}))
+    for command in (["init"], ["add", "."], ["checkout-index", "--all", f"--prefix={tmp_path}/out/"]):
+        git = ["git", "-c", "core.autocrlf=true", "-c", "core.safecrlf=false", *command]
+        subprocess.run(git, cwd=store.folder, check=True, capture_output=True)
+    assert b"\r\n" in (tmp_path / "out/skills/hop.py").read_bytes()
+    assert current(Store(tmp_path / "out")).label == "provisional (fixture)"
 
 
 def test_each_damaged_file_is_named_and_the_rest_loads(store, tmp_path):
@@ -267,12 +324,28 @@ def test_a_damaged_index_costs_only_evidence_and_is_kept(store):
     assert current(store).label == "provisional (fixture)"
     index.write_bytes(cut := index.read_bytes()[:-20])
     assert "index.json is damaged" in store.read().problems[0]
-    assert [entry.current.label for entry in store.read().entries.values()] == ["proposed", "proposed"]
+    assert [entry.current.label for entry in store.read().entries.values()] == ["provisional (fixture)", "proposed"]
     propose(store, "note", "other", "text")
     assert next(store.folder.glob("index.damaged-*")).read_bytes() == cut
-    index.write_text('{"format": 2}')
-    with pytest.raises(UsageError, match="has format 2"):
-        store.read()
+    head, hop, rest = index.read_text().split("\n", 2)
+    index.write_text(f"{head}\n<<<<<<< HEAD\n{hop}\n=======\n{hop[:50]}}}\n>>>>>>> theirs\n{rest}", newline="\r\n")
+    assert current(store).label == "provisional (fixture)"
+    index.write_bytes(bytes(100))
+    assert current(store).label == "proposed"
+
+
+@pytest.mark.parametrize("index", ['{"format": 2}', '{"entries": [], "format": "1.1"}', '{"format": 2, "entr'])
+def test_a_library_of_a_later_format_is_refused_and_left_as_it_is(store, index):
+    (store.folder / "index.json").write_text(index)
+    for use in (store.read, lambda: propose(store)):
+        with pytest.raises(UsageError, match="reads format 1: upgrade"):
+            use()
+    assert (files_in(store.folder), (store.folder / "index.json").read_text()) == (["index.json"], index)
+
+
+def test_a_run_that_could_record_nothing_does_not_begin_to_learn():
+    with pytest.raises(UsageError, match="read-only"):
+        OpenLibrary.read(LibrarySettings("/proc/sys", learn="on"))  # not even root may write there
 
 
 def test_a_library_of_format_1_opens_with_its_evidence(tmp_path):
