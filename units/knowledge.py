@@ -1,14 +1,13 @@
 """What conditions can know beyond the state: the facts that programs keep, and senses."""
 
-import contextlib
 import inspect
-import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.shipping import ship
 from reflexarc.drivers.slots import decode_plain, encode_plain
+from reflexarc.reflex_engine.translator.sources import standalone_text
 from reflexarc.units import arguments, messages
 from reflexarc.units.connection import current
 from reflexarc.units.motion import read_state
@@ -55,9 +54,8 @@ def sense(name: str, code: Callable[[Mapping[str, Any]], Any] | str) -> Sensed:
     """
     source, pickled = code, None
     if not isinstance(code, str):
-        source, pickled = repr(code), ship(code, f"the sense {name!r}")
-        with contextlib.suppress(OSError, TypeError):
-            source = textwrap.dedent(inspect.getsource(code))
+        source = standalone_text(code.__code__) if inspect.isfunction(code) else ""
+        source, pickled = source or repr(code), ship(code, f"the sense {name!r}")
     first: Sensed = current().request(messages.DefineSense(arguments.name("a sense", name), str(source), pickled))
     return first
 

@@ -5,6 +5,7 @@ import __future__
 import ast
 import dis
 import linecache
+import textwrap
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -176,6 +177,15 @@ def parse(text: str) -> FunctionNode:
         case [ast.Expr(ast.Lambda() as node) | (ast.FunctionDef() as node) | ast.If(body=[ast.FunctionDef() as node])]:
             return node
     raise SyntaxError("the text is not one function")
+
+
+def standalone_text(code: CodeType) -> str:
+    """The function's source alone, as it would stand at the top of a file. It is empty if there is none."""
+    text = summarise(code, code.co_filename).source.text
+    own = text.partition("\n")[2]
+    if text.startswith("("):
+        return f"({own}" if "\n" in own else own.removesuffix(")")
+    return textwrap.dedent(own)
 
 
 @lru_cache(maxsize=1024)

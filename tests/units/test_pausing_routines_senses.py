@@ -169,6 +169,19 @@ def test_a_sense_is_computed_with_each_state_for_conditions_and_programs(told):
         drop_sense("pair")
 
 
+def test_a_senses_code_is_its_function_alone_and_defines_it_again(told):
+    def third(state):
+        return 3
+
+    first, second = (lambda state: 1), (lambda state: abs(
+        -2) + 0)  # fmt: skip
+    for function in (first, second, third):
+        sense(f"number {function(None)}", function)
+    codes = [known["code"] for known in senses()]
+    assert codes[::2] == ["lambda state: 1", "def third(state):\n    return 3"]
+    assert [sense("again", code)["value"] for code in codes] == [1, 2, 3]
+
+
 def test_a_stop_node_whose_sense_is_dropped_holds(told):
     sense("high", "state['height'] > 2")
     set_reflex("ceiling", lambda view: view["sensed"]["high"], "stop")
