@@ -26,7 +26,11 @@ OUTBOX_WORDS = 1 << 21
 TAPE_WORDS = 1 << 20
 LEASE_SECONDS = 0.25
 HEARTBEAT_SECONDS = 0.25
-TRUSTED, CONFINED, LANES = 0, 1, 2
+TRUSTED, CONFINED, PROTECTED, LANES = range(4)  # whose a function is, and so which interpreter runs it
+
+# The commands at an execution's `decided`: as its source writes it, its latest step's, and those of reaction delays.
+LATEST, DELAYED_OUTPUT, FIRST_WAITING = 1, 2, 3
+SPARE_WAITING = 2  # a ring has so many places more than its delay has cycles
 
 # A function's `reads` has a bit for each signal (shared, past this many) and one for the facts.
 SIGNAL_BITS = 61
@@ -40,6 +44,10 @@ class Phase(IntEnum):
     LEAD = 0  # before the controllers: what opens a stop node, or starts a controller(...) response
     GUARD = 1  # on the command about to be sent: the stop nodes
     REST = 2  # once it has been sent
+
+
+PHASES = len(Phase)
+AGENDAS = 2 * PHASES  # one for each phase, then one for the operator's nodes in each phase
 
 
 class Source(IntEnum):
@@ -96,6 +104,7 @@ class Node(Record):
     action: int
     response: int  # its controller(...) execution
     is_response: bool
+    is_protected: bool
     every: float
     for_seconds: float
     probe: int  # if not 0: judge it afresh, and report this number
@@ -109,7 +118,8 @@ class Node(Record):
     is_guarding: bool  # no command may be sent without its answer
     is_helpless: bool  # it, or a node above it, has faulted or reads a device that is down
     phase: int
-    phases_below: int  # a bit for its own phase and for each of those under it
+    agenda: int
+    agendas_below: int  # a bit for its own agenda and for those of the nodes under it
     entry: int
     first_child: int
     next_sibling: int
@@ -131,7 +141,7 @@ class Execution(Record):
     channels: int
     is_armed: bool  # it may start by itself when its node holds...
     may_take: int  # ...on these channels
-    decided: int  # its latest decision, followed by the ring in which decisions wait out the reaction delay
+    decided: int  # where its decisions lie
     rows: int  # a stream's queued commands
     row_count: int
     first_row_time: float
@@ -150,11 +160,11 @@ class Execution(Record):
     told_wants: int
     pace: int  # a bit for the device whose cycles it steps in
     devices: int
-    delay: int
     ticks: int
-    decisions: int
+    decisions: int  # how many have been sent, or have begun their reaction delay
     decided_ns: int
     fresh_ns: int
+    latest: int  # what its latest step decided, or 0
     output: int  # what it sends now, or 0
     elapsed: float
     active_at: float
@@ -162,6 +172,9 @@ class Execution(Record):
     steps: int
     lost: int
     last_commands: Annotated[list[int], MAX_DEVICES]
+    unqueued: int  # a bit for each delayed device whose ring has yet to take its first decision
+    delayed_cycles: Annotated[list[int], MAX_DEVICES]  # how far each ring has turned...
+    empty_at: Annotated[list[int], MAX_DEVICES]  # ...and how far it must, to be empty
 
 
 class Device(Record):
@@ -240,10 +253,12 @@ class Entry(Record):
 
 
 class Agenda(Record):
-    """The nodes of one phase and those above them, each before the nodes under it."""
+    """The operator's nodes of one phase, or the others, and those above them, each before the nodes under it."""
 
     length: int
     cursor: int
+    lap: int  # its latest
+    is_guarding: bool  # so is one of its nodes
     entries: Annotated[list[Entry], MAX_NODES]
     by_shape: Annotated[list[int], MAX_NODES]  # each batch's entries, with those of one shape together
     bucket_starts: Annotated[list[int], STRETCH]
@@ -345,6 +360,7 @@ class Plan(Record):
     candidate: int
     proposal: int
     device_count: int
+    delayed: int  # a bit for each device with a reaction delay
     input_count: int
     # Changed as the run goes.
     node_count: int
@@ -368,8 +384,13 @@ class Plan(Record):
     alive_ns: int
     began_ns: int
     sent_ns: int
-    spent_ns: int  # when the budget is spent
+    spent_ns: int  # when the budget is spent; 0 if this cycle's is gone, for the operator's functions too
     due_ns: int
+    others_spent_ns: int  # those two, put aside while the operator's functions run
+    others_due_ns: int
+    entered_ns: int
+    protected_ns: int  # how long the operator's functions have taken in this cycle
+    reserved_ns: int  # and how much longer they are expected to take
     judging_ns: int
     reported: int
     fresh: int  # a bit for each device with a state that no cycle has used
@@ -414,7 +435,7 @@ class Plan(Record):
     nodes: Annotated[list[Node], MAX_NODES + 1]
     costs: Annotated[list[int], MAX_FUNCTIONS + 1]  # gathered here to be reported
     order: Annotated[list[int], MAX_NODES + 1]
-    agendas: Annotated[list[Agenda], len(Phase)]
+    agendas: Annotated[list[Agenda], AGENDAS]
     incoming: StateFrame
     outgoing: CommandFrame
     inbox: Annotated[list[int], INBOX_WORDS]

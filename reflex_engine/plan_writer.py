@@ -171,6 +171,7 @@ def write_robot(plan: PlanWriter, layout: Layout, sockets: list[int], reactive_b
         candidate=plan.allocate(layout.output_slots),
         proposal=plan.allocate(layout.output_slots),
         device_count=len(layout.devices),
+        delayed=sum(1 << number for number, device in enumerate(layout.devices) if device.profile.delay_cycles),
         input_count=len(layout.inputs),
         node_count=1,
         down=(1 << len(layout.devices)) - 1,

@@ -15,7 +15,7 @@ from reflexarc.drivers.slots import encode_plain
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.exchange import map_exchange
 from reflexarc.reflex_engine.message_socket import ByteStream, MessageSocket
-from reflexarc.reflex_engine.plan import HEARTBEAT_SECONDS
+from reflexarc.reflex_engine.plan import HEARTBEAT_SECONDS, LANES, TRUSTED
 from reflexarc.reflex_engine.reports import News, Report
 
 _REPORT = struct.Struct(
@@ -53,8 +53,8 @@ class Engine:
         self.observer, self._recorder = observer, recorder
         self.reports_heard = 0
         self._reactor, self._device_sockets = reactor, device_sockets
-        self.interpreters = [Interpreters(reactor) for _ in ("trusted", "confined")]
-        self._exchange = map_exchange(self.interpreters[False].exchange_file)
+        self.interpreters = [Interpreters(reactor) for _ in range(LANES)]
+        self._exchange = map_exchange(self.interpreters[TRUSTED].exchange_file)
         self._heartbeats_missed = 0
         self._is_closing = False
         self.start_reactive()

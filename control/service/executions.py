@@ -15,12 +15,10 @@ from reflexarc.control.service.latest import Notices
 from reflexarc.control.service.units import Unit
 from reflexarc.drivers import frames
 from reflexarc.drivers.errors import UsageError
-from reflexarc.drivers.profile import Profile
 from reflexarc.drivers.routines import REFUSED
 from reflexarc.drivers.safety import describe_refusal
-from reflexarc.reflex_engine.layout import Layout
 from reflexarc.reflex_engine.parcel import Parcel
-from reflexarc.reflex_engine.plan import MAX_EXECUTIONS, MAX_RESPONSES, Source
+from reflexarc.reflex_engine.plan import FIRST_WAITING, LATEST, MAX_EXECUTIONS, MAX_RESPONSES, SPARE_WAITING, Source
 from reflexarc.reflex_engine.plan_writer import Rows
 from reflexarc.reflex_engine.reports import Ending
 from reflexarc.units import outcomes
@@ -61,8 +59,8 @@ class Executions:
         self._rows = Rows()
         self.by_serial: dict[int, Execution] = {}
         self._unconfirmed_cuts: set[Execution] = set()
-        longest_delay = max(_longest_delay(device.profile, run.layout) for device in run.layout.devices)
-        self.decision_slots = (2 + longest_delay) * run.layout.output_slots  # the latest, and those that wait
+        delay = max(device.profile.delay_cycles for device in run.layout.devices)
+        self.decision_slots = (FIRST_WAITING + delay + SPARE_WAITING if delay else 1 + LATEST) * run.layout.output_slots
 
     @property
     def awaits_cycle(self) -> bool:
@@ -130,8 +128,8 @@ class Executions:
         if not is_hold and not execution.may_take:
             self.write(execution, precedence=1)
 
-    def judge_once(self, condition: Parcel, is_confined: bool, on_result: Callable[[bool], None]) -> None:
-        functions = self._run.functions.define(condition, is_confined)
+    def judge_once(self, condition: Parcel, lane: int, on_result: Callable[[bool], None]) -> None:
+        functions = self._run.functions.define(condition, lane)
 
         def on_end(_execution: Execution, _report: dict[str, Any], event: Event | None) -> None:
             self._run.functions.forget(functions[0])
@@ -306,12 +304,6 @@ class Executions:
             if place.offset <= slot < place.offset + place.input.slots:
                 return describe_refusal(name, place.input, slot - place.offset, value)
         return f"the device refused the value {value}"
-
-
-def _longest_delay(profile: Profile, layout: Layout) -> int:
-    """In cycles of the robot's fastest device, which paces an execution that drives both."""
-    faster = profile.period / layout.shortest_period if profile.period else 1
-    return math.ceil(profile.delay_cycles * faster) + 1  # one more, as the cycle has the periods rounded
 
 
 def _tier(execution: Execution, heard: Heard) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from reflexarc.drivers.slots import encode_plain
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.layout import Outcome
 from reflexarc.reflex_engine.parcel import Parcel, Part
-from reflexarc.reflex_engine.plan import FACTS_BIT, MAX_FUNCTIONS, READS_EVERYTHING, SENSES_BIT
+from reflexarc.reflex_engine.plan import CONFINED, FACTS_BIT, MAX_FUNCTIONS, PROTECTED, READS_EVERYTHING, SENSES_BIT
 from reflexarc.reflex_engine.plan_writer import Rows, signal_bits
 from reflexarc.reflex_engine.translator.memory import Memory
 
@@ -35,7 +35,7 @@ class Function:
     row: int
     part: Part
     definition: orders.Define
-    is_confined: bool
+    lane: int
     output: int = 0
     block: int = 0
     memory: Memory | None = None
@@ -96,7 +96,7 @@ class Functions:
     def row_count(self) -> int:
         return self._rows.count
 
-    def define(self, parcel: Parcel, is_confined: bool) -> list[Function]:
+    def define(self, parcel: Parcel, lane: int) -> list[Function]:
         if len(self.by_serial) + len(parcel.parts) > MAX_FUNCTIONS:
             raise UsageError(f"the run is at its limit of {MAX_FUNCTIONS:,} conditions and controllers")
         serials = [next(self._serials) for _ in parcel.parts]
@@ -104,30 +104,32 @@ class Functions:
         size = sum(_size(definition, part) for part in parcel.parts)
         check_room(size, self._bytes, "conditions and controllers")
         self._bytes += size
-        if is_confined:
+        if lane == CONFINED:
             self._run.quarantine.start_interpreters()
-        self._tell_interpreter(is_confined, definition)
+        elif lane == PROTECTED:
+            self._run.recovery.start_interpreters(self._run.forks, lane)
+        self._tell_interpreter(lane, definition)
         self._run.trace.step("define", parcel)
         if self._run.player:
             self._run.player.refuse_pictures(parcel)
         parts = zip(serials, parcel.parts, strict=True)
-        return [self._add(serial, part, definition, is_confined) for serial, part in parts]
+        return [self._add(serial, part, definition, lane) for serial, part in parts]
 
-    def _tell_interpreter(self, is_confined: bool, order: orders.Order) -> None:
-        self._run.engine.interpreters[is_confined].tell(encode_plain(order))
+    def _tell_interpreter(self, lane: int, order: orders.Order) -> None:
+        self._run.engine.interpreters[lane].tell(encode_plain(order))
 
-    def _add(self, serial: int, part: Part, definition: orders.Define, is_confined: bool) -> Function:
+    def _add(self, serial: int, part: Part, definition: orders.Define, lane: int) -> Function:
         plan = self._run.plan
         output = plan.allocate(self._run.layout.output_slots) if part.role == "controller" else 0
         function = self.by_serial[serial] = Function(
-            serial, self._rows.take(), part, definition, is_confined, output, line=part.line
+            serial, self._rows.take(), part, definition, lane, output, line=part.line
         )
         reads, devices = self._masks(part)
         plan.fill(
             "functions",
             function.row,
             serial=serial,
-            lane=is_confined,
+            lane=lane,
             reads=reads,
             devices=devices,
             output=output,
@@ -183,7 +185,7 @@ class Functions:
                 run.plan.free(offset)
             run.facts.release_cells(function.facts)
             self._fact_readers.discard(function)
-            self._tell_interpreter(function.is_confined, orders.Forget(function.serial))
+            self._tell_interpreter(function.lane, orders.Forget(function.serial))
             if function.is_awaited:
                 run.engine.reactive.post(orders.Forget(function.serial))
 
@@ -191,7 +193,7 @@ class Functions:
         """Give the functions of one parcel the memory that they were first given."""
         self._run.trace.step("afresh", [function.serial for function in functions])
         if any(function.part.has_memory or function.part.shares_memory for function in functions):
-            self._tell_interpreter(functions[0].is_confined, functions[0].definition)
+            self._tell_interpreter(functions[0].lane, functions[0].definition)
         for function in functions:
             function.fault = ""
             self._run.plan.set(
@@ -206,7 +208,7 @@ class Functions:
 
     def _is_blind(self, function: Function) -> bool:
         reads = function.part.reads
-        return (reads.senses or reads.everything) and self._run.senses.are_late_for(function.is_confined)
+        return (reads.senses or reads.everything) and self._run.senses.are_late_for(function.lane == CONFINED)
 
     def follow_senses(self) -> None:
         """While they are late, the cycle takes those that read them for faulted: a stop node holds."""
@@ -244,7 +246,7 @@ class Functions:
         run, words = self._run, np.frombuffer(compiled.block, np.int64).copy()
         if compiled.memory and not function.memory:
             function.memory_at, function.memory = run.plan.allocate(compiled.memory.slots), compiled.memory
-            self._tell_interpreter(function.is_confined, orders.ShareMemory(function.serial, compiled.memory))
+            self._tell_interpreter(function.lane, orders.ShareMemory(function.serial, compiled.memory))
         words[0] = function.memory_at
         for name, word in compiled.fact_cells.items():
             words[word] = run.facts.take_cell(name)
@@ -290,9 +292,9 @@ class Functions:
         if function.on_fault:
             function.on_fault(function)
 
-    def orders_for_interpreter(self, is_confined: bool) -> Iterator[orders.Order]:
+    def orders_for_interpreter(self, lane: int) -> Iterator[orders.Order]:
         for function in self.by_serial.values():
-            if function.is_confined != is_confined:
+            if function.lane != lane:
                 continue
             if function.serial == function.definition.serials[0]:
                 yield function.definition

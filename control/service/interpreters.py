@@ -1,4 +1,4 @@
-"""An interpreter and its spare, as the arbiter sees them. Trusted and confined functions each have their own."""
+"""An interpreter and its spare, as the arbiter sees them. Each lane of functions has its own."""
 
 import os
 import signal
@@ -40,7 +40,9 @@ class Interpreters:
         on_lost: Callable[[], None],
         on_unloadable: Callable[[int, str], None],
     ) -> None:
-        """`briefing` gives all that a new one has to be told."""
+        """Unless they run already. `briefing` gives all that a new one has to be told."""
+        if self._running:
+            return
         self._forks, self._briefing, self._on_lost, self._on_unloadable = forks, briefing, on_lost, on_unloadable
         for _ in ("in service", "spare"):
             self._add()

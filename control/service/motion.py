@@ -56,7 +56,7 @@ class Motion:
         self, call: Call, unit: Unit, control: messages.Control, start: Callable[[list[Function]], None]
     ) -> None:
         run = self._run
-        functions = run.functions.define(control.parcel, unit.is_confined)
+        functions = run.functions.define(control.parcel, unit.lane)
 
         def forget() -> None:
             for function in functions:

@@ -79,7 +79,7 @@ class Nodes:
         replaced = run.arbiter.tree.nodes.get(request.name)
         freed = _size(self._planted[replaced.serial].request) if replaced else 0
         check_room(_size(request), self._bytes - freed, "nodes' programs")
-        condition = [] if isinstance(when, str) else run.functions.define(when, unit.is_confined)
+        condition = [] if isinstance(when, str) else run.functions.define(when, unit.lane)
         control: list[Function] = []
 
         def plant() -> None:
@@ -93,7 +93,7 @@ class Nodes:
                 run.functions.forget(function)
 
         try:
-            control += run.functions.define(request.control.parcel, unit.is_confined) if request.control else []
+            control += run.functions.define(request.control.parcel, unit.lane) if request.control else []
         except UsageError:
             forget()
             raise
@@ -126,6 +126,7 @@ class Nodes:
             action_device=device,
             action=action,
             is_response=bool(planted.control),
+            is_protected=node.reflex.is_protected,
             every=0 if request.stops else request.every,  # a guard judges every command
             for_seconds=request.for_seconds,
             is_true=False,

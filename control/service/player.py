@@ -18,6 +18,7 @@ from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.slots import decode_array, encode_plain
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.parcel import Parcel
+from reflexarc.reflex_engine.plan import CONFINED
 from reflexarc.units import messages
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ class Player:
     # The verbs of an edit's steps.
 
     def _define(self, parcel: Any) -> list[Any]:
-        return self._run.functions.define(msgspec.convert(parcel, Parcel), is_confined=True)
+        return self._run.functions.define(msgspec.convert(parcel, Parcel), CONFINED)
 
     def _function(self, serial: int) -> Function:
         if serial not in self._run.functions.by_serial:

@@ -7,6 +7,7 @@ from reflexarc.control.service.forks import Forks
 from reflexarc.control.service.unit_pool import UnitPool
 from reflexarc.drivers.confinement import Walls
 from reflexarc.drivers.images import ring_paths
+from reflexarc.reflex_engine.plan import CONFINED
 
 if TYPE_CHECKING:
     from reflexarc.control.service.service import Service
@@ -27,7 +28,7 @@ class Quarantine:
             scratch.mkdir(exist_ok=True)
             readable = (*self._readable, *map(str, ring_paths(run.folder)))
             self.forks = Forks(run.reactor, run.folder, [], Walls(self.are_walls_required, str(scratch), readable))
-            run.recovery.start_interpreters(self.forks, is_confined=True)
+            run.recovery.start_interpreters(self.forks, CONFINED)
         return self.forks
 
     def start_pool(self) -> UnitPool:

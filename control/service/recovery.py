@@ -9,6 +9,7 @@ import msgspec
 from reflexarc.control.arbiter.effects import Event
 from reflexarc.control.service.forks import Forks
 from reflexarc.reflex_engine import orders
+from reflexarc.reflex_engine.plan import CONFINED
 from reflexarc.units.outcomes import REACTIVE_FAULT
 
 if TYPE_CHECKING:
@@ -41,31 +42,29 @@ class Recovery:
             run.plan.set("devices", 0, steps=round(run.cycle_time / step))
         run.plan.write_all_again()
 
-    def start_interpreters(self, forks: Forks, is_confined: bool) -> None:
-        briefing, on_lost = partial(self._briefing, is_confined), partial(self._on_interpreter_lost, is_confined)
-        self._run.engine.interpreters[is_confined].start(
-            forks, briefing, on_lost, partial(self._on_unloadable, is_confined)
-        )
+    def start_interpreters(self, forks: Forks, lane: int) -> None:
+        briefing, on_lost = partial(self._briefing, lane), partial(self._on_interpreter_lost, lane)
+        self._run.engine.interpreters[lane].start(forks, briefing, on_lost, partial(self._on_unloadable, lane))
 
-    def _briefing(self, is_confined: bool) -> Iterable[orders.Order]:
+    def _briefing(self, lane: int) -> Iterable[orders.Order]:
         run = self._run
         # At real-time priority, confined code could take the processor from the cycle.
-        yield msgspec.structs.replace(run.setup, is_realtime=run.setup.is_realtime and not is_confined)
+        yield msgspec.structs.replace(run.setup, is_realtime=run.setup.is_realtime and lane != CONFINED)
         yield run.senses.order
         yield from run.facts.orders_for_interpreter()
         yield from run.units.orders_for_interpreter()
-        yield from run.functions.orders_for_interpreter(is_confined)
+        yield from run.functions.orders_for_interpreter(lane)
 
-    def _on_interpreter_lost(self, is_confined: bool) -> None:
+    def _on_interpreter_lost(self, lane: int) -> None:
         """A controller must not carry on with its memory silently set back."""
         run = self._run
         for execution in list(run.executions.by_serial.values()):
             for function in execution.functions if execution.use else ():
                 has_memory = function.part.has_memory or function.part.shares_memory
-                if has_memory and function.is_confined == is_confined and not function.is_compiled:
+                if has_memory and function.lane == lane and not function.is_compiled:
                     run.functions.fault(function, "its memory was lost with the interpreter, which had to be replaced")
 
-    def _on_unloadable(self, is_confined: bool, serial: int, reason: str) -> None:
+    def _on_unloadable(self, lane: int, serial: int, reason: str) -> None:
         function = self._run.functions.by_serial.get(serial)
-        if function and function.is_confined == is_confined and not function.fault:
+        if function and function.lane == lane and not function.fault:
             self._run.functions.fault(function, reason)

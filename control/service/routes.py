@@ -36,7 +36,7 @@ def routes(run: "Service") -> dict[type[messages.Request], Handler]:
         run.plan.set("plan", wants_timing=True)
 
     def prepare(call: Call, unit: Unit, request: messages.Prepare) -> None:
-        (function,) = run.functions.define(request.parcel, unit.is_confined)
+        (function,) = run.functions.define(request.parcel, unit.lane)
 
         def conclude() -> None:
             if function.is_compiled:

@@ -42,7 +42,7 @@ from reflexarc.control.trace.notes import Begin
 from reflexarc.drivers.driver import EPISODE_ENDED
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.layout import Layout
-from reflexarc.reflex_engine.plan import LEASE_SECONDS
+from reflexarc.reflex_engine.plan import LEASE_SECONDS, TRUSTED
 from reflexarc.reflex_engine.plan_writer import PlanWriter, write_robot
 from reflexarc.reflex_engine.reports import News
 
@@ -64,7 +64,7 @@ class Service:
 
     def __init__(self, parts: Parts, links: list[DeviceLink], setup: orders.Setup, launch: Launch) -> None:
         reactor, engine = parts.reactor, parts.engine
-        self.reactor, self.engine, self.setup = reactor, engine, setup
+        self.reactor, self.engine, self.setup, self.forks = reactor, engine, setup, parts.forks
         self.folder, self.layout = Path(setup.folder), Layout.from_description(setup.layout)
         is_faithful = bool(launch.replay and launch.replay.is_faithful)
         if launch.replay:  # a recording's time moves as a stepped device's does
@@ -109,7 +109,7 @@ class Service:
         self._has_unsettled_edges = False
         engine.observer = self
         engine.reactive.post(setup)
-        self.recovery.start_interpreters(parts.forks, is_confined=False)
+        self.recovery.start_interpreters(parts.forks, TRUSTED)
 
     def turn(self) -> None:
         """Wait for something to happen, and do all that follows from it."""

@@ -76,7 +76,7 @@ def _limits(layout: Layout) -> dict[str, Limits]:
         "nodes": {"parent": _NODE, "function": _FUNCTION, "response": _EXECUTION, "stops": channels}
         | {"action_device": range(len(layout.devices)), "every": None, "for_seconds": None}
         | dict.fromkeys(["serial", "action", "probe"], _COUNT)
-        | dict.fromkeys(["is_response", "is_true"], _FLAG),
+        | dict.fromkeys(["is_response", "is_protected", "is_true"], _FLAG),
         "executions": {"source": range(len(Source)), "controller": _FUNCTION, "until": _FUNCTION, "node": _NODE}
         | dict.fromkeys(["pace", "devices"], devices)
         | dict.fromkeys(["channels", "may_take", "wants"], channels)

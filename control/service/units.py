@@ -18,6 +18,7 @@ from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.kernel import describe_exit, open_process
 from reflexarc.reflex_engine import orders
 from reflexarc.reflex_engine.parcel import Parcel
+from reflexarc.reflex_engine.plan import CONFINED, PROTECTED, TRUSTED
 from reflexarc.reflex_engine.tree import Standing
 from reflexarc.units import messages
 from reflexarc.units.connection import new_key
@@ -70,6 +71,11 @@ class Unit:
     @property
     def name(self) -> str:
         return self.holder.name
+
+    @property
+    def lane(self) -> int:
+        """That of its conditions and controllers."""
+        return CONFINED if self.is_confined else PROTECTED if self.holder.is_protected else TRUSTED
 
     @property
     def status(self) -> str:
@@ -202,9 +208,7 @@ class Units:
         run.arbiter.end_unit(unit.holder, report)
         run.engine.tell_interpreters(orders.SetUnit(unit.id, None))
         if unit.until and not unit.holder.node and not run.is_closing:
-            run.executions.judge_once(
-                unit.until, unit.is_confined, lambda done: self._publish(unit, report | {"done": done})
-            )
+            run.executions.judge_once(unit.until, unit.lane, lambda done: self._publish(unit, report | {"done": done}))
         else:
             self._publish(unit, report)
 

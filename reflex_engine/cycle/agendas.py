@@ -5,12 +5,12 @@ from reflexarc.reflex_engine.cycle.functions import is_cheap
 from reflexarc.reflex_engine.cycle.native import native
 from reflexarc.reflex_engine.cycle.recording import note
 from reflexarc.reflex_engine.layout import Outcome
-from reflexarc.reflex_engine.plan import STRETCH, Agenda, Node, Phase, Plan
+from reflexarc.reflex_engine.plan import AGENDAS, PHASES, STRETCH, Agenda, Node, Phase, Plan
 from reflexarc.reflex_engine.reports import News
 from reflexarc.reflex_engine.tape import Marks
 
-_PHASES = len(Phase)
 _SMALLEST_BATCH = 16
+_RESTS = 1 << Phase.REST | 1 << PHASES + Phase.REST
 _BUCKETS = STRETCH - 1  # a prime, so that addresses whole pages apart fall into different ones
 
 
@@ -19,9 +19,14 @@ def lay_out(plan: Plan) -> None:
     plan.tree_changed = False
     count = _order_nodes(plan)
     _assign_phases(plan, count)
-    for phase in range(_PHASES):
-        _fill_agenda(plan, phase, count)
-        _find_batches(plan, plan.agendas[phase])
+    for index in range(AGENDAS):
+        _fill_agenda(plan, index, count if plan.nodes[0].agendas_below & 1 << index else 0)
+        _find_batches(plan, plan.agendas[index])
+
+
+@native
+def agenda_of(phase: int, is_protected: bool) -> int:
+    return phase + PHASES if is_protected else phase
 
 
 @native
@@ -42,13 +47,13 @@ def _order_nodes(plan: Plan) -> int:
         node = plan.nodes[row]
         if node.serial:
             node.next_sibling, plan.nodes[node.parent].first_child = plan.nodes[node.parent].first_child, row
-    plan.nodes[0].is_open, plan.holding_guards = True, 0
+    plan.nodes[0].is_open, plan.nodes[0].agendas_below, plan.holding_guards = True, 0, 0
     count, row = 0, plan.nodes[0].first_child
     while row:
         node, function = plan.nodes[row], plan.functions[plan.nodes[row].function]
         is_blind = node.function == 0 or function.has_faulted != 0 or function.devices & plan.down != 0
         node.is_helpless = is_blind or plan.nodes[node.parent].is_helpless != 0
-        node.is_guarding, node.phases_below = node.stops != 0, 0
+        node.is_guarding, node.agendas_below = node.stops != 0, 0
         # A node under a response may take its turn, so it has to be judged before that starts.
         node.phase = Phase.LEAD.value if node.is_response or _leads(plan.nodes[node.parent]) else Phase.REST.value
         if not plan.nodes[node.parent].is_open:  # it may have been moved here while it held
@@ -74,29 +79,32 @@ def _assign_phases(plan: Plan, count: int) -> None:
         node = plan.nodes[plan.order[place]]
         if node.stops:
             node.phase = Phase.GUARD.value
-        elif node.phases_below & ~(1 << Phase.REST.value):
+        elif node.agendas_below & ~_RESTS:
             node.phase = Phase.LEAD.value
-        node.phases_below |= 1 << node.phase
-        plan.nodes[node.parent].phases_below |= node.phases_below
+        node.agenda = agenda_of(node.phase, node.is_protected != 0)
+        node.agendas_below |= 1 << node.agenda
+        plan.nodes[node.parent].agendas_below |= node.agendas_below
         plan.nodes[node.parent].is_guarding |= node.is_guarding
 
 
 @native
-def _fill_agenda(plan: Plan, phase: int, count: int) -> None:
-    agenda, length = plan.agendas[phase], 0
+def _fill_agenda(plan: Plan, index: int, count: int) -> None:
+    agenda, length = plan.agendas[index], 0
+    agenda.is_guarding = False
     for place in range(count):
         row = plan.order[place]
         node, function = plan.nodes[row], plan.functions[plan.nodes[row].function]
-        if not node.phases_below & 1 << phase:
+        if not node.agendas_below & 1 << index:
             continue
         entry = agenda.entries[length]
-        is_plain = node.phase == phase and not (node.is_helpless or node.every or node.for_seconds)
+        is_plain = node.agenda == index and not (node.is_helpless or node.every or node.for_seconds)
         entry.address = function.address if is_plain and is_cheap(function) else 0
         entry.block, entry.span, entry.batch = function.block, 0, 0
         is_known = (node.holds == node.is_open or plan.is_rehearsal != 0) and not node.probe
         entry.expected = node.holds if is_known else Outcome.UNANSWERED.value
-        if node.phase == phase:
+        if node.agenda == index:
             node.entry = length
+            agenda.is_guarding |= node.is_guarding
         agenda.nodes[length] = row
         length += 1
     agenda.length = length

@@ -1,5 +1,6 @@
 """Puts the queued functions to the interpreters, and takes their answers, now or in a later cycle."""
 
+from reflexarc.reflex_engine.cycle.agendas import agenda_of
 from reflexarc.reflex_engine.cycle.arbiter_link import attach, report, send_reports
 from reflexarc.reflex_engine.cycle.edges import take_result
 from reflexarc.reflex_engine.cycle.functions import count_overrun, fault, is_answer
@@ -20,7 +21,7 @@ from reflexarc.reflex_engine.cycle.native import (
 from reflexarc.reflex_engine.cycle.recording import is_scheduled, note, record
 from reflexarc.reflex_engine.exchange import DATA_SLOTS, MAX_QUESTIONS, PACKED_LOG_SLOTS, REASON_SLOTS, Question
 from reflexarc.reflex_engine.layout import TIME, Outcome
-from reflexarc.reflex_engine.plan import CONFINED, LANES, TRUSTED, Asked, Function, Lane, Phase, Plan
+from reflexarc.reflex_engine.plan import CONFINED, LANES, PROTECTED, TRUSTED, Asked, Function, Lane, Phase, Plan
 from reflexarc.reflex_engine.reports import News
 from reflexarc.reflex_engine.tape import Marks
 
@@ -69,12 +70,12 @@ def turn_of(plan: Plan, phase: int) -> int:
 
 @native
 def is_asking(plan: Plan) -> bool:
-    return plan.lanes[TRUSTED].asked_ns != 0 or plan.lanes[CONFINED].asked_ns != 0
+    return plan.lanes[TRUSTED].asked_ns | plan.lanes[CONFINED].asked_ns | plan.lanes[PROTECTED].asked_ns != 0
 
 
 @native
 def last_asked_version(plan: Plan) -> int:
-    return max(plan.lanes[TRUSTED].version, plan.lanes[CONFINED].version)
+    return max(plan.lanes[TRUSTED].version, plan.lanes[CONFINED].version, plan.lanes[PROTECTED].version)
 
 
 @native
@@ -96,7 +97,7 @@ def watch_bells(plan: Plan) -> None:
 
 @native
 def have_answered(plan: Plan) -> bool:
-    return is_ready(plan, TRUSTED) or is_ready(plan, CONFINED)
+    return is_ready(plan, TRUSTED) or is_ready(plan, CONFINED) or is_ready(plan, PROTECTED)
 
 
 @native
@@ -108,7 +109,7 @@ def ask_and_wait(plan: Plan, phase: int, is_needed: bool) -> bool:
     if not (is_needed and is_asking(plan)):
         return False
     watch_bells(plan)
-    wait_for(plan, LANES, min(plan.spent_ns, plan.began_ns + _LONGEST_WAIT_NS))
+    wait_for(plan, LANES, min(plan.spent_ns, plan.due_ns, plan.began_ns + _LONGEST_WAIT_NS))
     # A replay's interpreter may have only just been started, and no robot is waiting.
     while plan.is_faithful and wall_ns(plan) < plan.edited_ns + _REPLAY_PATIENCE_NS:
         if wall_ns(plan) > plan.alive_ns + _LONGEST_WAIT_NS:
@@ -157,13 +158,13 @@ def _take_answers_of(plan: Plan, lane: Lane, reached: int) -> None:
 
 @native
 def _move_cursor(plan: Plan, index: int, reached: int) -> None:
-    """The next lap starts after the last node that was reached. A lane that is short of time has the say."""
+    """The next lap starts after the last node that was reached. Of two lanes, one that is short of time has the say."""
     lane, trusted, confined = plan.lanes[index], plan.lanes[TRUSTED], plan.lanes[CONFINED]
     lane.is_cut_short = reached < lane.count or reached == MAX_QUESTIONS
     leader = TRUSTED if trusted.is_cut_short else CONFINED if confined.is_cut_short else index
     node = plan.functions[lane.asked[reached - 1].row].node if reached else 0
-    if node and index == leader:
-        plan.agendas[Phase.REST.value].cursor = plan.nodes[node].entry + 1
+    if node and index in (leader, PROTECTED):
+        plan.agendas[agenda_of(Phase.REST.value, index == PROTECTED)].cursor = plan.nodes[node].entry + 1
 
 
 @native

@@ -3,6 +3,8 @@
 import numpy as np
 
 from reflexarc.drivers.frames import COMMAND_HEAD, VERSION, Kind
+from reflexarc.reflex_engine.cycle.agendas import agenda_of
+from reflexarc.reflex_engine.cycle.delays import is_delayed, turn_rings
 from reflexarc.reflex_engine.cycle.endings import end
 from reflexarc.reflex_engine.cycle.judging import judge_now
 from reflexarc.reflex_engine.cycle.native import (
@@ -17,7 +19,7 @@ from reflexarc.reflex_engine.cycle.native import (
     wall_ns,
 )
 from reflexarc.reflex_engine.cycle.states import WRAP
-from reflexarc.reflex_engine.plan import Device, Execution, Node, Phase, Plan
+from reflexarc.reflex_engine.plan import Agenda, Device, Execution, Node, Phase, Plan
 from reflexarc.reflex_engine.reports import Ending
 
 _HEAD_BYTES = COMMAND_HEAD.size
@@ -75,12 +77,20 @@ def _swap_command_and_candidate(plan: Plan) -> None:
 @native
 def enforce_stops(plan: Plan) -> bool:
     """End the executions that a holding stop node is against. Returns whether there were any."""
-    agenda, has_stopped = plan.agendas[Phase.GUARD.value], False
-    for place in range(agenda.length if plan.holding_guards else 0):
+    if not plan.holding_guards:
+        return False
+    has_stopped = _enforce(plan, plan.agendas[agenda_of(Phase.GUARD.value, True)])
+    return _enforce(plan, plan.agendas[agenda_of(Phase.GUARD.value, False)]) or has_stopped
+
+
+@native
+def _enforce(plan: Plan, agenda: Agenda) -> bool:
+    has_stopped = False
+    for place in range(agenda.length):
         guard = plan.nodes[agenda.nodes[place]]
         for row in range(1, plan.execution_count if guard.holds and _has_answered(plan, guard) else 0):
             execution = plan.executions[row]
-            is_moving = _is_sending(execution) or (execution.is_active != 0 and execution.delay != 0)
+            is_moving = _is_sending(execution) or (execution.is_active != 0 and is_delayed(plan, execution))
             if is_moving and execution.wants & guard.stops and not _is_under(plan, execution.node, agenda.nodes[place]):
                 end(plan, execution, Ending.STOPPED.value, guard.serial, 0.0)
                 has_stopped = True
@@ -92,7 +102,7 @@ def enforce_stops(plan: Plan) -> bool:
 @native
 def _has_answered(plan: Plan, guard: Node) -> bool:
     """A result for an earlier command, or an earlier state, stops nothing: this command waits for its own."""
-    return guard.stops != 0 and guard.unanswered_in != plan.laps
+    return guard.stops != 0 and guard.unanswered_in != plan.agendas[guard.agenda].lap
 
 
 @native
@@ -120,8 +130,8 @@ def send_commands(plan: Plan, must_step: bool) -> None:
             _send(plan, index, device)
             device.is_driven = is_driven
     copy_slots(slot(plan, plan.command), slot(plan, plan.candidate), plan.input_slots)
-    plan.owed = 0
     _count_steps(plan)
+    plan.owed = 0
 
 
 @native
@@ -155,6 +165,8 @@ def _send(plan: Plan, index: int, device: Device) -> None:
 def _count_steps(plan: Plan) -> None:
     for row in range(1, plan.execution_count):
         execution = plan.executions[row]
-        if execution.serial and execution.is_active and execution.is_unsent:
+        if execution.serial and execution.is_active:
+            execution.decisions += execution.is_unsent != 0 and execution.latest != 0
+            if turn_rings(plan, execution) or execution.is_unsent:
+                execution.steps += execution.output != 0 and execution.steps < execution.decisions
             execution.is_unsent = False
-            execution.steps += execution.output != 0

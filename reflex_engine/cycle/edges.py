@@ -48,7 +48,7 @@ def _close_branch(plan: Plan, top: int) -> None:
 @native
 def _set_holds(plan: Plan, node: Node, holds: bool) -> None:
     if not node.probe:
-        plan.agendas[node.phase].entries[node.entry].expected = holds
+        plan.agendas[node.agenda].entries[node.entry].expected = holds
     if holds == node.holds:
         return
     node.holds = holds
@@ -57,6 +57,7 @@ def _set_holds(plan: Plan, node: Node, holds: bool) -> None:
     report(plan, News.EDGE.value, node.serial, int(holds))
     note(plan, Marks.EDGE.value, node.serial, 2 * plan.version + holds)
     above = node.parent if holds else 0
-    while above:  # whether a response above must give way to this node is for the arbiter to say
+    # The arbiter says whether a response above gives way to this node. The operator's give way only to one another.
+    while above and plan.nodes[above].is_protected == node.is_protected:
         plan.executions[plan.nodes[above].response].deferred_until = plan.reported
         above = plan.nodes[above].parent

@@ -1,9 +1,9 @@
 """Takes each execution one step on: has it arrived, is its time up, and if neither, what does it command?"""
 
-import math
-
 from reflexarc.reflex_engine.cycle.arbiter_link import report
 from reflexarc.reflex_engine.cycle.asking import ask_and_wait
+from reflexarc.reflex_engine.cycle.budgets import enter_protected, leave_protected
+from reflexarc.reflex_engine.cycle.delays import delay_output, empty_rings, has_waiting, is_delayed, place_of
 from reflexarc.reflex_engine.cycle.edges import INSTANT
 from reflexarc.reflex_engine.cycle.endings import end, is_expired, lowest_bit
 from reflexarc.reflex_engine.cycle.functions import consult, is_answer, is_native, reads_have_changed
@@ -11,7 +11,7 @@ from reflexarc.reflex_engine.cycle.native import copy_slots, native, slot
 from reflexarc.reflex_engine.cycle.recording import is_left_out
 from reflexarc.reflex_engine.cycle.states import WRAP
 from reflexarc.reflex_engine.layout import DT, TIME, Outcome
-from reflexarc.reflex_engine.plan import Execution, Function, Phase, Plan, Source
+from reflexarc.reflex_engine.plan import LATEST, PROTECTED, Execution, Function, Phase, Plan, Source
 from reflexarc.reflex_engine.reports import Ending, News
 
 _STEPPED_WAITS, _RESPONSES, _OTHERS, _WAITS = range(4)
@@ -33,6 +33,8 @@ def advance_executions(plan: Plan) -> None:
             if execution.source != Source.FREE and not execution.has_ended and _group_of(plan, execution) == group:
                 plan.is_passed_over = False
                 _advance(plan, execution, taken if group == _OTHERS else 0)
+                if execution.is_active and is_delayed(plan, execution):
+                    delay_output(plan, execution)
                 if plan.is_passed_over and not (plan.first_execution or plan.is_stepped or plan.tape):
                     plan.first_execution = row
                 if group == _RESPONSES and execution.is_active:
@@ -65,16 +67,18 @@ def _advance(plan: Plan, execution: Execution, taken: int) -> None:
     if was_active:
         execution.elapsed += plan.heap[TIME] - execution.active_at
     execution.active_at = plan.heap[TIME]
-    has_taken_its_steps = 0 < execution.max_steps <= execution.steps
+    has_taken_its_steps = 0 < execution.max_steps <= execution.decisions
     if has_taken_its_steps and not execution.is_closing and (execution.pace & plan.fresh or not execution.pace):
-        _close(plan, execution)  # only now, since a step lasts until its own device's next state
+        _drain(plan, execution)  # only now, since a step lasts until its own device's next state
     if execution.is_closing:
         _await_receipts(plan, execution)
         return
     execution.is_active = _has_the_body(plan, execution, taken)
     if not execution.is_active:
         if was_active:  # what it had queued is out of date by the time that it goes on
-            execution.row_count = execution.ticks = execution.decisions = execution.output = 0
+            execution.decisions = 0 if execution.max_steps and has_waiting(plan, execution) else execution.steps
+            empty_rings(plan, execution)
+            execution.row_count = execution.ticks = execution.latest = execution.output = 0
             execution.has_decision = execution.is_unsent = execution.has_until_answer = False
         if plan.is_rehearsal and execution.is_armed and plan.acknowledged == plan.reported:
             _call(plan, execution, execution.controller)  # only so that its cost is measured
@@ -84,7 +88,6 @@ def _advance(plan: Plan, execution: Execution, taken: int) -> None:
     is_given = execution.source == Source.FIXED or execution.source == Source.STREAM
     if (plan.is_stepped or plan.is_faithful) and execution.is_unsent and is_given:
         execution.is_unsent, execution.ticks = False, execution.ticks - 1  # its unit may have changed it since
-        execution.decisions = min(execution.decisions, execution.ticks)
     if execution.is_unsent and plan.clock_ns - execution.decided_ns < plan.patience_ns:
         return
     if (execution.pace & plan.fresh or not execution.pace or not execution.ticks) and not has_taken_its_steps:
@@ -120,28 +123,26 @@ def _step(plan: Plan, execution: Execution) -> None:
             end(plan, execution, Ending.TIMED_OUT.value, 0, 0.0)
             return
         execution.is_draining = arrival == Outcome.TRUE or is_out_of_time
-    if not execution.is_draining:
-        if not _decide(plan, execution):
-            execution.output = 0
-            return
+    if execution.is_draining:
+        _drain(plan, execution)
+        if execution.is_closing:
+            _await_receipts(plan, execution)
+    elif _decide(plan, execution):
         _note_what_it_drives(plan, execution)
-        copy_slots(
-            slot(plan, _in_ring(plan, execution, execution.ticks)), slot(plan, execution.decided), plan.output_slots
-        )
-        execution.decisions = execution.ticks + 1
-
-    due = execution.ticks - execution.delay
-    execution.ticks += 1
-    execution.output = _in_ring(plan, execution, due) if 0 <= due < execution.decisions else 0
-    execution.is_unsent, execution.decided_ns = True, plan.clock_ns
-    if execution.is_draining and (due >= execution.decisions or not execution.decisions):
-        _close(plan, execution)
-        _await_receipts(plan, execution)
+        execution.latest = execution.output = place_of(plan, execution, LATEST)
+        copy_slots(slot(plan, execution.latest), slot(plan, execution.decided), plan.output_slots)
+        execution.ticks += 1
+        execution.is_unsent, execution.decided_ns = True, plan.clock_ns
+    else:
+        execution.latest = execution.output = 0
 
 
 @native
-def _in_ring(plan: Plan, execution: Execution, tick: int) -> int:
-    return execution.decided + (1 + tick % (execution.delay + 1)) * plan.output_slots
+def _drain(plan: Plan, execution: Execution) -> None:
+    """It decides nothing more, and closes once its last decision has waited out the reaction delay."""
+    execution.latest = execution.output = 0
+    if not has_waiting(plan, execution):
+        execution.is_closing, execution.is_active, execution.decided_ns = True, False, plan.clock_ns
 
 
 @native
@@ -171,10 +172,21 @@ def _is_interpreter_stuck(plan: Plan, function: Function) -> bool:
 
 @native
 def _call(plan: Plan, execution: Execution, row: int) -> int:
-    """A function's outcome: an answer that came too late for its own cycle, or else a new one."""
     function = plan.functions[row]
     if is_left_out(plan, function):
         return Outcome.UNANSWERED.value
+    if function.lane != PROTECTED:
+        return _await_outcome(plan, execution, row)
+    enter_protected(plan)
+    outcome = _await_outcome(plan, execution, row)
+    leave_protected(plan)
+    return outcome
+
+
+@native
+def _await_outcome(plan: Plan, execution: Execution, row: int) -> int:
+    """An answer that came too late for its own cycle, or else a new one."""
+    function = plan.functions[row]
     function.elapsed = execution.elapsed
     function.dt = plan.devices[lowest_bit(execution.pace)].dt if execution.pace else plan.heap[DT]
     while not (function.is_unread and plan.clock_ns - function.judged_ns < plan.patience_ns):
@@ -271,27 +283,8 @@ def _note_what_it_drives(plan: Plan, execution: Execution) -> None:
                 execution.devices |= 1 << actuator.device
                 if not execution.pace or device.period_ns < plan.devices[lowest_bit(execution.pace)].period_ns:
                     execution.pace = 1 << actuator.device
-                if not execution.decisions:
-                    execution.delay = _delay_of(plan, execution)
-
-
-@native
-def _delay_of(plan: Plan, execution: Execution) -> int:
-    """The longest reaction delay of its devices, in the cycles of the one that paces it."""
-    delay, tick_ns = 0, plan.devices[lowest_bit(execution.pace)].period_ns
-    for index in range(plan.device_count):
-        device = plan.devices[index]
-        if execution.devices & 1 << index:
-            # The periods are rounded, which must not add a cycle.
-            ticks = math.ceil(device.delay * device.period_ns / tick_ns - 0.01) if tick_ns else 0
-            delay = max(delay, device.delay, ticks)
-    return delay
-
-
-@native
-def _close(plan: Plan, execution: Execution) -> None:
-    execution.is_closing, execution.is_active, execution.output = True, False, 0
-    execution.decided_ns = plan.clock_ns
+            if device.delay and not execution.delayed_cycles[actuator.device]:
+                execution.unqueued |= 1 << actuator.device
 
 
 @native

@@ -1,59 +1,83 @@
 """Goes through an agenda and judges its nodes, skipping the branches that are closed."""
 
-from reflexarc.reflex_engine.cycle.agendas import lay_out
+from reflexarc.reflex_engine.cycle.agendas import agenda_of, lay_out
 from reflexarc.reflex_engine.cycle.asking import ask, ask_and_wait, turn_of
+from reflexarc.reflex_engine.cycle.budgets import enter_protected, leave_protected
 from reflexarc.reflex_engine.cycle.edges import INSTANT, settle, take_result
 from reflexarc.reflex_engine.cycle.functions import consult, is_answer, is_cheap, is_native, reads_have_changed
 from reflexarc.reflex_engine.cycle.native import call_shape, native, slot, wall_ns
 from reflexarc.reflex_engine.cycle.recording import is_left_out, is_scheduled
 from reflexarc.reflex_engine.layout import DT, ELAPSED, TIME, Outcome
-from reflexarc.reflex_engine.plan import LANES, OUTBOX_WORDS, STRETCH, Agenda, Function, Node, Phase, Plan
+from reflexarc.reflex_engine.plan import LANES, OUTBOX_WORDS, PHASES, STRETCH, Agenda, Function, Node, Phase, Plan
 
 
 @native
 def judge_now(plan: Plan, phase: int) -> int:
     """Judge a phase, with the interpreter's help while the budget lasts. Returns how many answers are missing."""
-    while True:
+    if plan.tree_changed:
+        lay_out(plan)
+    unanswered = 0
+    if plan.agendas[agenda_of(phase, True)].length:
+        enter_protected(plan)
+        unanswered = _judge_agenda(plan, agenda_of(phase, True))
+        leave_protected(plan)
+    return unanswered + _judge_agenda(plan, agenda_of(phase, False))
+
+
+@native
+def _judge_agenda(plan: Plan, index: int) -> int:
+    while plan.agendas[index].length:
+        _go_round(plan, index)
+        if not (ask_and_wait(plan, index % PHASES, plan.unanswered != 0) or plan.tree_changed):
+            return plan.unanswered
         if plan.tree_changed:
             lay_out(plan)
-        if not plan.agendas[phase].length:
-            return 0
-        _go_round(plan, phase)
-        if not (ask_and_wait(plan, phase, plan.unanswered != 0) or plan.tree_changed):
-            return plan.unanswered
+    return 0
 
 
 @native
 def judge_rest(plan: Plan) -> None:
-    """Judge what no command waits for. The interpreter's answers are taken whenever they come."""
+    """Judge what no command waits for. The interpreters' answers are taken whenever they come."""
     if plan.tree_changed:
         lay_out(plan)
+    for index in range(LANES):
+        plan.lanes[index].rest_is_owed = False
     # While the arbiter is behind with the edges, nodes keep their results: chatter cannot flood it.
-    if plan.outbox_bytes >= OUTBOX_WORDS // 8:
+    if plan.agendas[agenda_of(Phase.REST.value, True)].length:
+        enter_protected(plan)
+        _judge_without_waiting(plan, agenda_of(Phase.REST.value, True), OUTBOX_WORDS)
+        leave_protected(plan)
+    _judge_without_waiting(plan, agenda_of(Phase.REST.value, False), OUTBOX_WORDS // 8)
+
+
+@native
+def _judge_without_waiting(plan: Plan, index: int, most_unsent_bytes: int) -> None:
+    if plan.outbox_bytes >= most_unsent_bytes:
         plan.is_behind = True
-    elif plan.agendas[Phase.REST.value].length:
-        _go_round(plan, Phase.REST.value)
-        for index in range(LANES):
-            lane = plan.lanes[index]
-            lane.rest_is_owed = lane.queued != 0 and lane.asked_ns != 0 and lane.phase != Phase.REST
+    elif plan.agendas[index].length:
+        _go_round(plan, index)
+        for number in range(LANES):
+            lane = plan.lanes[number]
+            lane.rest_is_owed |= lane.queued != 0 and lane.asked_ns != 0 and lane.phase != Phase.REST
             ask(plan, lane, Phase.REST.value)
 
 
 @native
-def _go_round(plan: Plan, phase: int) -> None:
+def _go_round(plan: Plan, index: int) -> None:
     """One lap from the cursor, which is left at the first node without an answer, so that no node starves."""
-    agenda, began_ns = plan.agendas[phase], wall_ns(plan)
+    agenda, phase, began_ns = plan.agendas[index], index % PHASES, wall_ns(plan)
     start = agenda.cursor if agenda.cursor < agenda.length else 0
     agenda.cursor, plan.unanswered, plan.laps = -1, 0, plan.laps + 1
+    agenda.lap = plan.laps
     plan.heap[ELAPSED] = 0.0
-    is_whole = _judge_span(plan, phase, start, agenda.length)
+    is_whole = _judge_span(plan, index, start, agenda.length)
     reported = plan.reported
-    is_whole = is_whole and _judge_span(plan, phase, 0, start)
+    is_whole = is_whole and _judge_span(plan, index, 0, start)
     if phase != Phase.REST and plan.reported != reported:  # a branch may have opened whose end has been passed over
-        is_whole = is_whole and _judge_span(plan, phase, start, agenda.length)
+        is_whole = is_whole and _judge_span(plan, index, start, agenda.length)
     plan.is_behind |= not is_whole
     if not is_whole and phase != Phase.REST:
-        plan.unanswered += plan.nodes[0].is_guarding
+        plan.unanswered += agenda.is_guarding
     # The phases that a command waits for start at the top, unless the budget ran out before they were through.
     first = plan.nodes[agenda.nodes[max(agenda.cursor, 0)]]
     resumes = phase == Phase.REST or not is_whole or is_native(plan.functions[first.function])
@@ -62,8 +86,8 @@ def _go_round(plan: Plan, phase: int) -> None:
 
 
 @native
-def _judge_span(plan: Plan, phase: int, at: int, end: int) -> bool:
-    agenda = plan.agendas[phase]
+def _judge_span(plan: Plan, index: int, at: int, end: int) -> bool:
+    agenda = plan.agendas[index]
     while at < end and not plan.nodes[plan.nodes[agenda.nodes[at]].parent].is_open:
         at += 1
     while at < end:
@@ -72,7 +96,7 @@ def _judge_span(plan: Plan, phase: int, at: int, end: int) -> bool:
             at = _pass_unchanged(agenda, slot(plan, 0), at, stretch_end)
             if at < stretch_end:
                 node = plan.nodes[agenda.nodes[at]]
-                if node.phase == phase and not _judge(plan, agenda.nodes[at]):
+                if node.agenda == index and not _judge(plan, agenda.nodes[at]):
                     node.unanswered_in = plan.laps
                     plan.unanswered += node.is_guarding != 0 or plan.is_stepped != 0
                     if agenda.cursor < 0 and not plan.functions[node.function].is_asked:

@@ -11,6 +11,7 @@ from reflexarc.reflex_engine.cycle.asking import (
     watch_bells,
     watch_interpreters,
 )
+from reflexarc.reflex_engine.cycle.budgets import NEVER, start_budgets
 from reflexarc.reflex_engine.cycle.commands import enforce_stops, judge_guards, merge, send_commands
 from reflexarc.reflex_engine.cycle.costs import measure_some
 from reflexarc.reflex_engine.cycle.edges import INSTANT
@@ -44,7 +45,6 @@ from reflexarc.reflex_engine.tape import DECIDED, REST_FIRST, SENT, Marks
 _HEARTBEAT_NS = int(HEARTBEAT_SECONDS * 1e9)
 _TIMING_SLOTS = Timing.dtype.itemsize // 8
 _ARBITER, _RECORDER, _FIRST_DEVICE = LANES, LANES + 1, LANES + 2  # places among the watched descriptors
-_NEVER = 1 << 62
 _REPLAYED_AT_A_TIME = 256
 _LAST_RECORDS_NS = 3_000_000_000
 
@@ -66,7 +66,7 @@ def run(plans: list[Plan]) -> None:
             if has_answers and plan.owed and all_are_current(plan):
                 _send_late(plan)
             if is_rest_owed(plan):
-                _start_budget(plan)
+                plan.spent_ns = plan.clock_ns + plan.budget_ns  # for the interpreter: compiled code is still due
                 judge_rest(plan)
         _keep_house(plan)
         send_reports(plan)
@@ -190,14 +190,7 @@ def _begin(plan: Plan) -> None:
     plan.owed |= plan.fresh
     plan.judging_ns = plan.sent_ns = 0
     plan.has_cut = plan.awaits_routine = False
-    _start_budget(plan)
-
-
-@native
-def _start_budget(plan: Plan) -> None:
-    plan.began_ns = plan.clock_ns
-    plan.spent_ns = _NEVER if plan.is_stepped or plan.tape else plan.clock_ns + plan.budget_ns
-    plan.due_ns = _NEVER if plan.is_stepped or plan.tape else plan.clock_ns + plan.abort_ns
+    start_budgets(plan)
 
 
 @native
@@ -240,7 +233,7 @@ def _wait(plan: Plan) -> None:
     plan.is_urgent = False
     for index in range(plan.device_count):
         watch(plan, _FIRST_DEVICE + index, NO_DESCRIPTOR if plan.tape else plan.devices[index].socket, False)
-        until_ns = min(until_ns, plan.devices[index].expected_by_ns or _NEVER)
+        until_ns = min(until_ns, plan.devices[index].expected_by_ns or NEVER)
     wait_for(plan, _FIRST_DEVICE + plan.device_count, until_ns)
     plan.clock_ns = wall_ns(plan)
 

@@ -82,6 +82,16 @@ def test_dropping_every_node_leaves_the_operators_in_force():
     assert node("limit")["starts"] == 1
 
 
+def test_any_stop_node_guards_the_operators_programs_too():
+    set_reflex("floor", lambda view: view["command"]["speed"] < 0 and view["height"] <= 14, "stop")
+    act({"speed": 8}, 0.02)
+    sleep(0.1)
+    assert (get_state()["height"], node("sink")["last"]["ended"]) == (14, "STOPPED")
+    drop_reflex("floor")
+    sleep(2.1)
+    assert get_state()["height"] == 10
+
+
 def rises():
     act({"speed": 0.25}, 10)
 
