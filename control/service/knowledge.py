@@ -166,7 +166,7 @@ class Senses:
             raise UsageError("this robot has no senses: they need `senses=True`, and a remote worker `--allow-senses`")
         link = run.devices.links[run.layout.sensing_device]
         if link.attachment.is_remote and request.pickled and not request.code.startswith(("def ", "lambda", "(lambda")):
-            raise UsageError("a remote worker takes a sense as its source text, or as a function whose source is in a file")
+            raise UsageError("a remote worker takes a sense as its source text, or as a function written in a file")
         free = next((cell for cell in range(MAX_SENSES) if cell not in self.cells.values()), None)
         cell = self.cells.get(name, free)
         if cell is None:
