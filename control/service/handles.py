@@ -74,7 +74,7 @@ class Handles:
 
     def cancel(self, call: Call, caller: Unit, request: messages.Cancel) -> None:
         unit = self._run.units.find(request.unit)
-        if unit.holder.is_protected and not caller.holder.is_protected:
+        if unit.principal.holder.is_protected and not caller.holder.is_protected:
             raise UsageError(f"{unit.name!r} is the operator's unit: it cannot be cancelled")
         if unit.holder.is_model and not unit.process:
             raise UsageError("the script that started the run cannot be cancelled")

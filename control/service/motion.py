@@ -38,7 +38,7 @@ class Motion:
         def start(functions: list[Function]) -> None:
             self._executions.check_body()
             execution = self._create(call, unit, Source.CONTROLLER, functions, control.max_seconds)
-            self._executions.start(execution, unit, 0, control.resume)
+            self._executions.start(execution, unit.principal, 0, control.resume)
 
         self._with_functions(call, unit, control, start)
 
@@ -69,7 +69,7 @@ class Motion:
         self._check_may_move(unit)
         execution = self._create(call, unit, Source.FIXED, [], request.seconds, max_steps=request.seconds is None)
         self._run.plan.write_heap(execution.decided, request.command)
-        self._executions.start(execution, unit, self._channels_in(request.command))
+        self._executions.start(execution, unit.principal, self._channels_in(request.command))
 
     def call_routine(self, call: Call, unit: Unit, request: messages.Call) -> None:
         self._check_may_move(unit)
@@ -82,7 +82,7 @@ class Motion:
         execution = self._create(call, unit, Source.ROUTINE, [], None, pace=1 << number, devices=1 << number)
         execution.routine = (number, frames.RunRoutine(execution.serial, name, request.arguments))
         channels = {place.channel for place in layout.inputs.values() if place.device == number}
-        self._executions.start(execution, unit, sum(channels))
+        self._executions.start(execution, unit.principal, sum(channels))
 
     def sleep(self, call: Call, unit: Unit, request: messages.Sleep) -> None:
         self._begin_sleep(call, unit)
@@ -107,7 +107,7 @@ class Motion:
             if event is None:
                 call.reply(report)
             elif call.is_open:
-                self._raise_in(unit, event, [call])
+                self._raise_in(unit.principal, event, [call])
 
         execution = self._executions.create(source, on_end, functions, max_seconds, **fields)
         call.on_abandon = lambda: self._executions.cut(execution, Event("cancelled"))
@@ -146,20 +146,20 @@ class Motion:
 
     @staticmethod
     def _raise_unraised(unit: Unit) -> None:
-        event, unit.unraised = unit.unraised, None
+        event, unit.principal.unraised = unit.principal.unraised, None
         if event:
             raise Refusal(event)
 
     def _check_may_move(self, unit: Unit) -> None:
         self._raise_unraised(unit)
         self._executions.check_body()
-        unit.last_raised_at = None
+        unit.principal.last_raised_at = None
 
     def _begin_sleep(self, call: Call, unit: Unit) -> None:
         self._raise_unraised(unit)
         if self._run.is_closing and self._run.layout.profile.step_seconds:
             raise Refusal(self._run.closing_event)
-        unit.sleepers = [*(sleeper for sleeper in unit.sleepers if sleeper.is_open), call]
+        unit.principal.sleepers = [*(sleeper for sleeper in unit.principal.sleepers if sleeper.is_open), call]
 
     # Holds and streams, which go on after their call has returned.
 
@@ -170,16 +170,17 @@ class Motion:
 
     def hold(self, call: Call, unit: Unit, request: messages.Hold) -> None:
         self._check_may_move(unit)
-        layout, command = self._run.layout, np.frombuffer(request.command)
+        layout, command, owner = self._run.layout, np.frombuffer(request.command), unit.principal
         for place in layout.inputs.values():
             if command[layout.input_slots + place.index]:
-                execution, held = self._holds.get((unit, place.channel)) or self._start_hold(unit, place.channel)
+                execution, held = self._holds.get((owner, place.channel)) or self._start_hold(owner, place.channel)
                 if execution.cut:
-                    execution, held = self._start_hold(unit, place.channel)
+                    execution, held = self._start_hold(owner, place.channel)
                 span = slice(place.offset, place.offset + place.input.slots)
                 held[span], held[layout.input_slots + place.index] = command[span], 1.0
                 self._run.plan.write_heap(execution.decided, held.tobytes())
                 self._run.limits.note_hold(call, unit, execution)
+                unit.note_left_running(execution)
         call.reply()
 
     def _start_hold(self, unit: Unit, channel: int) -> tuple[Execution, np.ndarray]:
@@ -195,22 +196,25 @@ class Motion:
 
     def open_stream(self, call: Call, unit: Unit, request: messages.OpenStream) -> None:
         self._check_may_move(unit)
+        owner = unit.principal
 
         def on_end(execution: Execution, _report: dict[str, Any], event: Event | None) -> None:
             del self._streams[execution.serial]
-            self._on_background_end(unit, event)
+            self._on_background_end(owner, event)
 
         execution = self._executions.create(
             Source.STREAM, on_end, row_seconds=1 / request.hz, dry_limit=request.timeout
         )
-        self._executions.start(execution, unit, 0)
+        self._executions.start(execution, owner, 0)
+        unit.note_left_running(execution)
         self._streams[execution.serial] = 1 / request.hz
         call.reply(execution.serial)
 
     def _stream_of(self, unit: Unit, serial: int) -> Execution | None:
         execution = self._executions.by_serial[serial] if serial in self._streams else None
-        if execution and execution.unit and unit.is_confined and not execution.unit.is_confined:
-            raise UsageError(f"this stream is {execution.unit.name}'s")
+        owner = execution.unit if execution else None
+        if owner and unit.is_confined and not (owner.is_confined or owner is unit.caller):
+            raise UsageError(f"this stream is {owner.name}'s")
         return execution
 
     def feed_stream(self, call: Call, unit: Unit, request: messages.FeedStream) -> None:
@@ -244,21 +248,21 @@ class Motion:
     # Channels and priority.
 
     def claim(self, call: Call, unit: Unit, request: messages.Claim) -> None:
-        conflict = self._run.arbiter.claim(unit.holder, request.channels)
+        conflict = self._run.arbiter.claim(unit.principal.holder, request.channels)
         if conflict is None:
             return call.reply(True)
         call.wait_on_run(unit.id)
         return self._run.raise_event(
             conflict,
-            unit.holder,
+            unit.principal.holder,
             lambda is_answered: call.reply(False) if is_answered else call.escalate(conflict),
             tells_model=False,
         )
 
     def release(self, call: Call, unit: Unit, request: messages.Release) -> None:
-        self._run.arbiter.body.release(unit.holder, request.channels)
+        self._run.arbiter.body.release(unit.principal.holder, request.channels)
         for (holder, channel), (execution, _) in self._holds.items():
-            if holder is unit and channel & request.channels:
+            if holder is unit.principal and channel & request.channels:
                 self._executions.cut(execution, FINISHED)
         self._raise_unraised(unit)
         call.reply()
@@ -268,10 +272,15 @@ class Motion:
         call.reply(self._run.arbiter.body.owners())
 
     def at_priority(self, call: Call, unit: Unit, request: messages.AtPriority) -> None:
+        body, holder = self._run.arbiter.body, unit.principal.holder
         if request.priority is None:
-            self._run.arbiter.body.leave_block(unit.holder)
-        elif len(unit.holder.blocks) >= MAX_NESTED_BLOCKS:
+            if unit.blocks:
+                unit.blocks -= 1
+                body.leave_block(holder)
+        elif unit.blocks >= MAX_NESTED_BLOCKS:
             raise UsageError(f"at_priority blocks are at their limit of {MAX_NESTED_BLOCKS} inside each other")
         else:
-            self._run.arbiter.body.enter_block(unit.holder, request.priority)
+            unit.blocks += 1
+            is_capped = unit.is_confined and holder.is_protected  # the operator has lent its rank, and no higher one
+            body.enter_block(holder, min(request.priority, holder.priority) if is_capped else request.priority)
         call.reply()

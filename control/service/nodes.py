@@ -83,7 +83,7 @@ class Nodes:
         control: list[Function] = []
 
         def plant() -> None:
-            node = run.arbiter.set_reflex(reflex, unit.holder)
+            node = run.arbiter.set_reflex(reflex, unit.principal.holder)
             when = next(iter(condition), None)
             self._plant(_Planted(node, request, unit.is_confined, condition=when, control=control))
             call.reply()

@@ -29,6 +29,7 @@ class Pause:
 
     def _holds_up(self, unit: "Unit") -> bool:
         """Not a script that has paused the run itself, since it would never come to resume it."""
+        unit = unit.principal
         if not self._body.is_model_paused or unit.holder.node or unit.holder.is_protected:
             return False
         return unit is not self._run.operator and unit.pid != self._paused_by

@@ -23,7 +23,7 @@ def routes(run: "Service") -> dict[type[messages.Request], Handler]:
 
     def tell(call: Call, unit: Unit, request: messages.Tell) -> None:
         run.trace.record(request.name, **request.detail | {"unit": unit.name})
-        if not unit.holder.node:  # what the tree does is not the model's concern
+        if not unit.principal.holder.node:  # what the tree does is not the model's concern
             run.news.tell(Event(request.name, {**request.detail, "unit": unit.name}))
         call.reply()
 

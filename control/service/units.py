@@ -26,6 +26,7 @@ from reflexarc.units.unit_process import CANCEL_SIGNAL
 from reflexarc.units.values import Value
 
 if TYPE_CHECKING:
+    from reflexarc.control.service.executions import Execution
     from reflexarc.control.service.service import Service
 
 MAX_UNITS = 256  # with the model's program; the tree's own units are never refused
@@ -63,6 +64,19 @@ class Unit:
     timers: list[Timer] = field(default_factory=list)
     limits: dict[int, TimeLimit] = field(default_factory=dict)
     script: int | None = None  # if it is a script that has joined the run, a descriptor of its process
+    caller: "Unit | None" = None  # of a learned skill: the trusted unit that waits for it
+    blocks: int = 0  # how many `at_priority` blocks it is in
+    left_running: list["Execution"] = field(default_factory=list)  # a skill's holds and streams, which are its caller's
+
+    @property
+    def principal(self) -> "Unit":
+        """In whose name it uses the body. A learned skill does so like a function of its caller's."""
+        return self.caller or self
+
+    def note_left_running(self, execution: "Execution") -> None:
+        if self.caller:
+            others = [other for other in self.left_running if other.use in self.caller.holder.uses]
+            self.left_running = list(dict.fromkeys([*others, execution]))
 
     @property
     def id(self) -> int:
@@ -140,6 +154,8 @@ class Units:
             raise Refusal(conflict)
         unit = self.add(holder, request.kind, is_confined)
         unit.restarts, unit.until, unit.is_announced = request.restart, request.until, request.kind != "skill"
+        if request.kind == "skill" and not starter.is_confined:
+            unit.caller, unit.restarts = starter, starter.restarts
         self._begin(call, unit, request)
 
     def _check_room(self, is_confined: bool) -> None:
@@ -191,7 +207,14 @@ class Units:
         if unit.is_ending:
             return
         run, unit.is_ending, unit.result = self._run, True, end.result
+        if end.ended == "returned" and not unit.cancelled_as:
+            unit.left_running.clear()
         self._let_go(unit)
+        for _ in range(unit.blocks):
+            run.arbiter.body.leave_block(unit.principal.holder)
+        for skill in self._called_by(unit):
+            skill.caller, skill.blocks = None, 0
+        unit.caller = None
         if unit.script is not None:
             run.reactor.forget(unit.script)
             os.close(unit.script)
@@ -215,6 +238,13 @@ class Units:
     def _let_go(self, unit: Unit) -> None:
         self._run.desk.abandon_all(unit.key)
         self._run.executions.cut_those_of(unit)
+        while unit.left_running:
+            self._run.executions.cut(unit.left_running.pop(), Event("cancelled"))
+        for skill in self._called_by(unit):
+            self.cancel(skill)
+
+    def _called_by(self, unit: Unit) -> list[Unit]:
+        return [other for other in self.running.values() if other.caller is unit]
 
     def _publish(self, unit: Unit, report: dict[str, Any]) -> None:
         unit.report, unit.until = report, None
@@ -262,7 +292,8 @@ class Units:
         """The tree and its programs go on."""
         self._run.trace.record("episode_end", reason=request.reason)
         for unit in list(self.running.values()):
-            if not (unit.holder.node or unit.holder.is_protected or unit.script is not None):
+            holder = unit.principal.holder
+            if not (holder.node or holder.is_protected or unit.script is not None):
                 unit.is_announced = False
                 self.cancel(unit, ends_as=EPISODE_ENDED)
         call.reply()
@@ -279,7 +310,7 @@ class Units:
         self._check_all_ended()
 
     def _check_all_ended(self) -> None:
-        while self._awaiting_all and all(unit.holder.node for unit in self.running.values()):
+        while self._awaiting_all and all(unit.principal.holder.node for unit in self.running.values()):
             self._awaiting_all.pop().reply()
 
     def orders_for_interpreter(self) -> Iterator[orders.Order]:
