@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.metadata
 import importlib.util
+import io
 import os
 import signal
 import sys
@@ -150,6 +151,8 @@ def all_commands() -> typer.Typer:
 
 def main() -> None:
     commands = all_commands()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal's encoding may lack the characters of a user's text
+        sys.stdout.reconfigure(errors="backslashreplace")
     for number in (signal.SIGINT, signal.SIGTERM):  # a shell starts its background jobs with SIGINT ignored
         signal.signal(number, _interrupt)
     try:

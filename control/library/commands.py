@@ -69,8 +69,7 @@ def evaluate(
     from reflexarc.control.library.fixtures import Task, read_exercises
     from reflexarc.control.library.store import Store
 
-    if not (found := read_exercises(tasks, Path.cwd(), Task)):
-        raise UsageError(f"{tasks} has no function marked with @task")
+    found = read_exercises(tasks, Path.cwd(), Task)
     asked = Model(model, base_url=base_url, api_key_env=api_key_env) if model else None
     evaluation = Evaluation(Store(path), name, version, found, seeds, asked)
     for problem in evaluation.problems:

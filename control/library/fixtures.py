@@ -97,7 +97,9 @@ def read_exercises(file: str, folder: Path, kind: type[Found]) -> list[Found]:
         except Exception as error:
             is_text = b"\0" not in path.read_bytes()
             raise UsageError(f"{path}: {explain(error) if is_text else 'save it as UTF-8'}") from None
-    return [_anchored(member, folder) for member in members.values() if isinstance(member, kind)]
+    if not (found := [member for member in members.values() if isinstance(member, kind)]):
+        raise UsageError(f"{file} has no function marked with @{kind.__name__.lower()}")
+    return [_anchored(member, folder) for member in found]
 
 
 def _run_file(path: Path) -> dict[str, Any]:

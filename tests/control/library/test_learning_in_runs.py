@@ -1,5 +1,6 @@
 """Learning through real runs. Each trial and each episode of an evaluation starts one, so there are few."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -78,7 +79,7 @@ def test_the_example_goes_from_proposal_to_validation_and_a_copy_still_works(tmp
 def test_units_share_a_memory_without_a_library_and_the_trace_shows_it(tmp_path):
     (tmp_path / "look.py").write_text(
         "from reflexarc import *\n"
-        "spawn(lambda: remember('tree', 'an oak\\x1b[2J', where=(3, 0), keep=True)).wait()\n"
+        "spawn(lambda: remember('tree', 'an oak\\x1b[2J\\u6811', where=(3, 0), keep=True)).wait()\n"
         "remember('tree', where=[0.4, 0.1])\n"
         "print([(item['where'], item['evidence']) for item in recall(radius=1)], recall('oaks')[0]['source'])\n"
         "library.propose('note', 'tip', 'text')\n"
@@ -87,8 +88,10 @@ def test_units_share_a_memory_without_a_library_and_the_trace_shows_it(tmp_path)
     assert "[([0.4, 0.1], 'seen')] <lambda>" in done.stdout
     assert (done.returncode, "this run does not learn" in done.stderr) == (1, True)
     assert [len(record["found"]) for record in records(tmp_path / "run.mcap", "recall")] == [1, 1]
-    shown = command_line("library", "show", tmp_path / "run.mcap").stdout
-    assert re.search(r"tree +tree_\w+ +\[3.0, 0.0\] +<lambda> +an oak\\x1b", shown), shown
+    shown = command_line(
+        "library", "show", tmp_path / "run.mcap", env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    ).stdout
+    assert re.search(r"tree +tree_\w+ +\[3.0, 0.0\] +<lambda> +an oak\\x1b\[2J\\u6811", shown), shown
 
 
 class Trolley(Driver):

@@ -67,6 +67,14 @@ def test_the_hosts_level_is_in_its_settings_and_its_variable_overrides_it(monkey
         Admission.of_host()
 
 
+def test_a_file_of_fixtures_that_has_none_does_not_leave_the_judging_to_own_tests():
+    host_settings_path().parent.mkdir(parents=True)
+    host_settings_path().write_text('[learning]\nadmission = "own_test"\nfixtures = ["mine.py"]')
+    host_settings_path().with_name("mine.py").write_text("def hops(hop):\n    assert hop()")
+    with pytest.raises(UsageError, match="no function marked with @fixture"):
+        Admission.of_host()
+
+
 @pytest.mark.parametrize("level", ["fixture", "own_test", "off"])
 def test_an_own_test_counts_only_at_its_level_on_a_simulator_and_without_a_fixture(level):
     for is_simulated, has_fixture in itertools.product((False, True), repeat=2):
