@@ -1,10 +1,11 @@
 """The class that a device's driver fills in."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
-from reflexarc.drivers.errors import DeviceError
+from reflexarc.drivers.errors import DeviceError, UsageError
 from reflexarc.drivers.profile import Profile
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -12,10 +13,19 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 EMERGENCY_STOP = "EMERGENCY_STOP"
 EPISODE_ENDED = "EPISODE_ENDED"
 _ROLE = "_reflexarc_role"
+_CALLED = ("open", "close", "read", "write", "pause", "resume", "safe")
+
+
+def _check_runs_when_called(method: Any, may_yield: bool = False) -> None:
+    """Or calling it would do nothing, without a word: a brake would not be applied."""
+    is_async = inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method)
+    if is_async or (inspect.isgeneratorfunction(method) and not may_yield):
+        raise UsageError(f"{method.__name__}() cannot be async, and only a @routine may yield")
 
 
 def action(method: Method) -> Method:
     """Mark a driver's method as an action: a node with its name for `do` stops the robot and calls it."""
+    _check_runs_when_called(method)
     setattr(method, _ROLE, "action")
     return method
 
@@ -25,6 +35,7 @@ def routine(method: Method) -> Method:
 
     It yields a command each cycle and is sent the next state; what it returns is in the call's report.
     """
+    _check_runs_when_called(method, may_yield=True)
     setattr(method, _ROLE, "routine")
     return method
 
@@ -44,6 +55,11 @@ class Driver:
 
     profile: Profile
     _listener: Listener | None = None
+
+    def __init_subclass__(cls, **settings: Any) -> None:
+        super().__init_subclass__(**settings)
+        for name in _CALLED:
+            _check_runs_when_called(getattr(cls, name))
 
     def open(self) -> None:
         """Connect to the hardware. It may set `self.profile`."""

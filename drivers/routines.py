@@ -43,7 +43,10 @@ class Routines:
         try:
             if not self._commands.get(owner):
                 is_new = inspect.getgeneratorstate(steps) == inspect.GEN_CREATED
-                self._commands[owner] = dict(steps.send(None if is_new else state) or {})
+                command = steps.send(None if is_new else state)
+                if not isinstance(command, Mapping | None):
+                    raise CommandError(f"a command is a dict of inputs and their values, not {command!r:.100}")
+                self._commands[owner] = dict(command or {})
             self._write(self._commands[owner], state)
         except StopIteration as finished:
             self._end(_answer(owner, finished.value))

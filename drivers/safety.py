@@ -108,6 +108,8 @@ class SafetyLayer:
 
     def use_computed_safe(self, computed: Mapping[str, Any]) -> None:
         """Give the inputs that nobody drives the values from the driver's `safe(state)`."""
+        if not isinstance(computed, Mapping):
+            raise ValueError(f"safe(state) must return a dict of inputs and their values, not {computed!r:.100}")
         checked = {name: tuple(command_numbers(self._declared, name, v).tolist()) for name, v in computed.items()}
         for guarded in self._inputs:
             if guarded.name in checked and not guarded.driven:

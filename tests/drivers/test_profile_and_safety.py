@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reflexarc import Input, Profile, Signal, UsageError
+from reflexarc import Driver, Input, Profile, Signal, UsageError, action, routine
 from reflexarc.drivers.ports.serial_line import Deframer, encode
 from reflexarc.drivers.safety import SafetyLayer, describe_refusal
 
@@ -25,6 +25,14 @@ ARM = Profile(
 )
 STATE = {"q": np.array([0.5, -0.5]), "grip": 0.25}
 EVERYONE = (1, 1, 1)
+
+
+async def awaited(self):
+    pass
+
+
+def yields(self):
+    yield
 
 
 def test_a_profile_survives_being_described():
@@ -49,11 +57,19 @@ def test_a_profile_survives_being_described():
         (lambda: Profile(max_hz=0), "max_hz"),
         (lambda: Profile(max_hz=10, watchdog_ms=50), "longer than a period"),
         (lambda: Profile(reaction_delay_ms=5), "needs max_hz"),
+        (lambda: type("Silent", (Driver,), {"write": awaited}), "cannot be async"),
+        (lambda: routine(awaited), "cannot be async"),
+        (lambda: action(yields), "only a @routine may yield"),
     ],
 )
 def test_a_wrong_declaration_is_refused_with_its_cause(make, complaint):
     with pytest.raises(UsageError, match=complaint):
         make()
+
+
+def test_a_safe_method_that_returns_nothing_is_told_so():
+    with pytest.raises(ValueError, match="must return a dict"):
+        SafetyLayer(ARM, STATE).use_computed_safe(None)
 
 
 def test_an_input_has_no_default_safe_value_and_the_clock_key_is_not_read():
