@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.shipping import ship
-from reflexarc.reflex_engine.parcel import pack
+from reflexarc.reflex_engine.parcel import pack_condition
 from reflexarc.units import arguments, messages
 from reflexarc.units.arguments import Condition, Controller
 from reflexarc.units.connection import current
 from reflexarc.units.motion import control_for, run_controller
 from reflexarc.units.replies import NodeState
+
+_OPERATORS = frozenset("<>=[")
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def set_reflex(
         name=name,
         when=arguments.name("an event", when)
         if isinstance(when, str)
-        else pack(run.layout, f"the condition of {name!r}", ("condition", when)),
+        else pack_condition(run.layout, f"the condition of {name!r}", when),
         does="nothing",
         under=None if under is None else arguments.name("a reflex", under),
         priority=arguments.priority(priority),
@@ -86,7 +88,15 @@ def set_reflex(
             raise UsageError("a controller that answers an event needs an until or max_seconds to end it")
         do = functools.partial(run_controller, do.fn, do.until, do.max_seconds, resume=do.resume)
     _fill_in_response(request, do)
+    if isinstance(when, str):
+        _check_is_event(when, request.does == "stop")
     run.request(request)
+
+
+def _check_is_event(when: str, stops: bool) -> None:
+    """Text that was meant as a condition would wait for an event that never comes."""
+    if not _OPERATORS.isdisjoint(when) or (stops and when in current().layout.signals):
+        raise UsageError(f"when={when!r} would be the name of an event; a condition is a function: `lambda view: ...`")
 
 
 def _fill_in_response(request: messages.SetReflex, do: Response) -> None:

@@ -20,7 +20,7 @@ from reflexarc.units import messages
 from reflexarc.units.connection import Connection, current, make_current
 from reflexarc.units.motion import control_for
 from reflexarc.units.outcomes import Cancelled, Escalation, Event
-from reflexarc.units.skills import skill
+from reflexarc.units.skills import Result, skill
 from reflexarc.units.values import Value
 
 CANCEL_SIGNAL = signal.SIGUSR1
@@ -116,7 +116,8 @@ def _call(function: Callable[..., Any], event: Event | None) -> Any:
     if inspect.iscoroutine(result) or inspect.isgenerator(result):
         result.close()
         raise UsageError("a program is a plain function: this one is async or a generator, so none of it ran")
-    return result
+    has_failed_to_answer = event is not None and isinstance(result, Result) and not result
+    return False if has_failed_to_answer else result
 
 
 def _equip(function: Callable[..., Any]) -> None:

@@ -133,6 +133,8 @@ class Executions:
 
         def on_end(_execution: Execution, _report: dict[str, Any], event: Event | None) -> None:
             self._run.functions.forget(functions[0])
+            if event and event.name == outcomes.REACTIVE_FAULT:
+                self._run.arbiter.raise_event(event)
             on_result(event is None)
 
         self.create(Source.NOTHING, on_end, functions, max_seconds=0, is_granted=True)

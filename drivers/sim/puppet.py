@@ -7,16 +7,29 @@ from typing import Any
 import numpy as np
 
 from reflexarc.drivers.driver import Driver
-from reflexarc.drivers.errors import UsageError, unknown_name
+from reflexarc.drivers.errors import DeviceError, UsageError, unknown_name
 from reflexarc.drivers.frames import MAX_FRAME_BYTES
 from reflexarc.drivers.profile import Profile, Signal
 from reflexarc.drivers.slots import encode_plain
+from reflexarc.drivers.state_writer import StateWriter
 
 _TYPES = {"float": float, "int": int, "bool": bool, "image": np.uint8}
 
 
 def _zero(signal: Signal) -> Any:
     return "" if signal.kind == "text" else np.zeros(signal.shape, _TYPES[str(signal.kind)])[()]
+
+
+def _check(name: str, signal: Signal, value: Any) -> None:
+    """A state that its worker refused would end that worker, and all that the puppet remembers with it."""
+    fits = np.shape(value) == signal.shape and isinstance(value, str) == (signal.kind == "text")
+    if not fits or (signal.kind == "image" and getattr(value, "dtype", None) != np.uint8):
+        raise UsageError(f"{name} is a {signal.kind} signal of shape {signal.shape}, so it cannot be {value!r:.80}")
+    if signal.kind != "image":
+        try:
+            StateWriter(Profile(state={name: signal}), None).write({name: value})
+        except DeviceError as error:
+            raise UsageError(f"{name} cannot be {value!r:.80}: {error.__context__}; fault() fails the device") from None
 
 
 class Puppet(Driver):
@@ -38,11 +51,7 @@ class Puppet(Driver):
         for name, value in signals.items():
             if name not in self._state:
                 raise UsageError(unknown_name("signal", name, self._state))
-            signal = self.profile.state[name]
-            if np.shape(value) != signal.shape or isinstance(value, str) != (signal.kind == "text"):
-                raise UsageError(
-                    f"{name} is a {signal.kind} signal of shape {signal.shape}, so it cannot be {value!r:.80}"
-                )
+            _check(name, self.profile.state[name], value)
         self._state = self._state | signals
         self.changed()
 

@@ -26,6 +26,7 @@ class Reads:
     facts: bool = False
     always: bool = False
     everything: bool = False
+    needs_execution: bool = False
 
 
 def find_reads(description: Description, layout: Layout) -> Reads:
@@ -43,6 +44,7 @@ def find_reads(description: Description, layout: Layout) -> Reads:
         facts="facts" in firsts,
         always=not firsts.isdisjoint(_CHANGE_EVERY_CYCLE),
         everything=not flow.opened.isdisjoint([(), *((history,) for history in _HISTORIES)]),
+        needs_execution=("elapsed",) in flow.required,
     )
 
 

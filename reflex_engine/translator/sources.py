@@ -189,6 +189,15 @@ def standalone_text(code: CodeType) -> str:
 
 
 @lru_cache(maxsize=1024)
+def lacks_return(code: CodeType, filename: str) -> bool:
+    """Whether it is known to be a `def` in which no `return` has a value."""
+    text = summarise(code, filename).source.text
+    if not text or isinstance(function := parse(text), ast.Lambda):
+        return False
+    return not any(isinstance(node, ast.Return) and node.value for node in ast.walk(function))
+
+
+@lru_cache(maxsize=1024)
 def local_names(function: FunctionNode) -> frozenset[str]:
     """The names that are a function's own: its parameters and what it assigns."""
     names = {node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)}

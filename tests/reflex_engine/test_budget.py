@@ -17,17 +17,19 @@ PROFILE = Profile(max_hz=100, state={"n": Signal(int)}, inputs={"speed": Input(-
 def spins(view):
     while True:
         pass
+    return False
 
 
 def spins_interpreted(view):
     while sorted([1]):
         pass
+    return False
 
 
 def swallows_its_abort(view):
     while True:
         try:
-            spins_interpreted(view)
+            return spins_interpreted(view)
         except BaseException:
             continue
 

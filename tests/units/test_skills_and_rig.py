@@ -1,6 +1,7 @@
 """Closed loops, skill classes, and the rig that users test them on."""
 
 import contextlib
+import math
 
 import pytest
 from rigs import CART, node, on, rig_fixtures
@@ -150,6 +151,24 @@ def test_cancelling_and_the_episodes_end_pass_through_whatever_a_loop_catches(ri
     assert (unit.report["ended"], rig.stretches()) == (ended, [(1, 2)])
 
 
+def test_a_closed_loop_that_fails_has_not_answered_its_event(rig):
+    class Fails(ClosedLoop):
+        def confirm(self):
+            return "it cannot"
+
+    set_reflex("tries", "KNOCK", Fails)
+    rig.emit("KNOCK")
+    rig.advance(0.01)
+    assert rig.told() == ["KNOCK"]
+
+
+def test_a_completion_condition_that_fails_is_told_of(rig):
+    unit = spawn(int, until=lambda view: 1 / view["x"] > 0)
+    unit.wait()
+    assert unit.report["done"] is False
+    assert "ZeroDivisionError" in named(rig.events, "REACTIVE_FAULT")[0]["reason"]
+
+
 def footing(*bases):
     class Footing(*bases):
         def keep_footing(self):
@@ -207,9 +226,11 @@ def test_the_rig_fails_its_device_and_refuses_signals_that_it_lacks(rig):
     assert (unit.report["ended"], rig.told()) == ("DEVICE_FAULT", ["DEVICE_FAULT", "DEVICE_BACK"])
     assert "the cable is out" in unit.error
     assert (act({"speed": 2})["steps"], get_state()["x"]) == (1, 2)
-    for signals, message in (({"dor": "open"}, "did you mean 'door'"), ({"x": "far"}, "cannot be 'far'")):
+    mistakes = {"did you mean 'door'": {"dor": "open"}, "cannot be 'far'": {"x": "far"}, "is NaN": {"x": math.nan}}
+    for message, signals in mistakes.items():
         with pytest.raises(ValueError, match=message):
             rig.set(**signals)
+    assert get_state()["x"] == 2
 
 
 def test_a_rig_steps_a_real_devices_profile_and_can_be_read_once_closed():

@@ -336,6 +336,14 @@ def test_reflexes_lists_fifty_at_a_time_with_what_each_has_done(rig):
     assert node("top")["last"].keys() >= {"ended", "done", "returned", "error", "seconds"}
 
 
+def forgets_to_return(view):
+    _ = view["x"] > 1
+
+
+async def is_awaited(view):
+    return False
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -349,6 +357,11 @@ def test_reflexes_lists_fifty_at_a_time_with_what_each_has_done(rig):
         ({"when": lambda: True}, "must take one argument, the view"),
         ({"when": lambda view, limit: True}, "must take one argument, the view"),
         ({"when": "KNOCK", "every": 1}, "are for a condition"),
+        ({"when": forgets_to_return}, r"no `return`.*test_tree_rules.py, line"),
+        ({"when": is_awaited}, "cannot be async"),
+        ({"when": lambda view: view["elapsed"] > 5}, "only an execution has"),
+        ({"when": "x > 1"}, "a condition is a function"),
+        ({"when": "a", "do": "stop"}, "a condition is a function"),
         ({"do": "STOP"}, "would only tell the model"),
         ({"do": 3}, "do is a function"),
         ({"do": lambda view: None}, "takes no argument"),
