@@ -120,7 +120,7 @@ def test_settings_are_taken_by_what_reads_them(page, tmp_path, monkeypatch):
     for block in blocks(page, "toml"):
         tables = tomllib.loads(block.text)
         for named in re.findall(r'"([\w~/]+\.py)\b', block.text):
-            _create(tmp_path / Path(named).expanduser(), "")
+            _create(tmp_path / Path(named).expanduser(), "from reflexarc.control.library.rover import *")
         if "devices" in tables:
             assert len(read_robot_file(_create(tmp_path / "robot.toml", block.text)).devices) == len(tables["devices"])
         elif "learning" in tables:
