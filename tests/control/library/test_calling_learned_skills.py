@@ -26,7 +26,7 @@ def test_it_moves_inside_its_callers_block_and_on_its_claims_and_a_higher_node_s
         claim("base")
         with at_priority(50):
             act({"speed": 1}, 0.02)
-            obey("act({'speed': 2}, 0.02)")
+            obey("with stream(100, 1) as policy:\n    policy.send({'speed': 2})\n    sleep(0.02)")
             with escalates("PREEMPTED"):
                 obey("act({'speed': 3}, 1)")
 
