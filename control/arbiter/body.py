@@ -71,7 +71,8 @@ class Use:
     holder: Holder
     wants: int
     is_hold: bool = False
-    resumes: bool = False  # when the body is taken from it, it pauses and does not end
+    resumes: bool = False  # when the body is taken from it, it pauses and does not end...
+    unpausable: int = 0  # ...unless it wants one of these channels
     channels: int = 0
     is_granted: bool = False
     is_paused: bool = False

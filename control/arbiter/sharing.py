@@ -32,7 +32,7 @@ def _order_among_equals(use: Use) -> tuple[bool, bool, int]:
 def _place(body: Body, use: Use, higher: list[Holder], equals: list[Holder]) -> Effect | None:
     holder = use.holder
     if taker := holder.yields_to or next((other for other in higher if other.occupied & use.wants), None):
-        return _displace(use, taker.name, use.resumes)
+        return _displace(use, taker.name, use.resumes and not use.wants & use.unpausable)
     if body.is_model_paused and not (holder.node or holder.is_protected):
         return _displace(use, "the operator", resumes=True)
     if use.is_granted and use.channels == use.wants:

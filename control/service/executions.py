@@ -59,7 +59,9 @@ class Executions:
         self._rows = Rows()
         self.by_serial: dict[int, Execution] = {}
         self._unconfirmed_cuts: set[Execution] = set()
-        delay = max(device.profile.delay_cycles for device in run.layout.devices)
+        devices = run.layout.devices
+        self._unpausable = sum({p.channel for p in run.layout.inputs.values() if not devices[p.device].profile.pauses})
+        delay = max(device.profile.delay_cycles for device in devices)
         self.decision_slots = (FIRST_WAITING + delay + SPARE_WAITING if delay else 1 + LATEST) * run.layout.output_slots
 
     @property
@@ -119,8 +121,9 @@ class Executions:
         """Ask the arbiter for the body. On one with channels, `wants` grows as the commands show what they use."""
         run = self._run
         wants = wants if run.layout.channels else run.layout.all_channels
-        resumes = run.layout.profile.pauses if resume is None else resume
-        execution.unit, execution.use = unit, Use(execution.serial, unit.holder, wants, is_hold, resumes)
+        unpausable = self._unpausable if resume is None else 0
+        execution.unit = unit
+        execution.use = Use(execution.serial, unit.holder, wants, is_hold, resume is not False, unpausable)
         execution.use.begin()
         self.write(execution, node=run.nodes.row_of(unit.holder.node), is_armed=False, may_take=0)
         if wants:
