@@ -214,6 +214,8 @@ def _set_standing_reflexes(run: Run, robot: Robot, with_packaged: bool) -> None:
     for program, name, is_protected in programs:
         if error := run.run_program(program, name, is_protected)["error"]:
             raise UsageError(f"the reflexes of {name} could not be set: {error}")
+    if robot.reflexes and not any(node["protected"] for node in run.operator.request(messages.ListReflexes(None, 0))):
+        raise UsageError(f"{robot.reflexes} set no node: it is run as a script, so it has to call set_reflex itself")
 
 
 def _set_packaged(function: str, prefix: str) -> None:

@@ -41,7 +41,8 @@ def is_users_file(filename: str) -> bool:
 def explain(error: BaseException) -> str:
     """One line for an exception: what it says, and the user's last line that led to it."""
     if isinstance(error, SyntaxError):
-        return f"{type(error).__name__}: {error.msg} ({error.filename}, line {error.lineno})"
+        place = f" ({error.filename}, line {error.lineno})" if error.filename else ""
+        return f"{type(error).__name__}: {error.msg}{place}"
     ours = isinstance(error, UsageError | DeviceError)
     text = str(error) if ours else f"{type(error).__name__}: {error}".removesuffix(": ")
     if isinstance(error, AttributeError) and error.name == "reactive":

@@ -49,6 +49,16 @@ class Scanner(Driver):
         return {"n": self.n, "range": 2.0}
 """
 
+LAMP = """
+from reflexarc import Driver, Input, Profile
+
+class Lamp(Driver):
+    profile = Profile(max_hz=50, watchdog_ms=5000, inputs={"light": Input(0, 1, safe=0, channel="lamp")})
+    read = dict
+
+    def write(self, command): ...
+"""
+
 
 def device(name, driver, *lines):
     return "\n".join([f"[devices.{name}]", f'driver = "{driver}"', *lines, ""])
@@ -170,3 +180,24 @@ def test_a_physical_device_belongs_to_one_run_at_a_time(start):
         assert get_state()["scan_range"] == 2.0
     with start(LIDAR):
         assert get_state()["scan_range"] == 2.0
+
+
+def test_a_call_pauses_if_the_devices_that_it_drives_do(start, cart):
+    base = device("base", CartLog.driver, 'args = { folder = ".", watchdog_ms = 5000, pauses = true }')
+    (cart.folder / "lamp.py").write_text(LAMP)
+    with start(base, device("lamp", "lamp.py:Lamp")):
+        alone = spawn(lambda: act({"speed": 0.5}, LONG))
+        eventually(lambda: 0.5 in cart.speeds)
+        spawn(lambda: act({"speed": -1}), priority=1)
+        eventually(lambda: cart.entries("resumed") or alone.report)
+        assert alone.cancel() == "cancelled"
+        with_lamp = spawn(lambda: act({"speed": 0.25, "light": 1}, LONG))
+        eventually(lambda: 0.25 in cart.speeds)
+        spawn(lambda: act({"speed": -1}), priority=1)
+        assert eventually(lambda: with_lamp.report)["ended"] == "PREEMPTED"
+
+
+def test_a_run_does_not_begin_if_the_operators_file_sets_no_node(start, tmp_path):
+    (tmp_path / "guards.py").write_text("def guard(): ...")
+    with pytest.raises(UsageError, match=r"guards\.py set no node"):
+        start('reflexes = "guards.py"\n', BASE)
