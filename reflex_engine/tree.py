@@ -190,6 +190,11 @@ def check_unprotected(node: Node) -> None:
         raise UsageError(f"{node.name!r} is the operator's reflex: it cannot be dropped or replaced")
 
 
+def operators_guard_over(node: Node) -> Node | None:
+    """The nearest of the operator's stop nodes among this one and those above it."""
+    return next((above for above in node.lineage() if above.reflex.is_protected and above.reflex.is_guard), None)
+
+
 def _check_protection(reflex: Reflex, old: Node | None, parent: Node) -> None:
     if reflex.is_protected:
         if parent.place and not parent.reflex.is_protected:
@@ -197,6 +202,5 @@ def _check_protection(reflex: Reflex, old: Node | None, parent: Node) -> None:
         return
     if old:
         check_unprotected(old)
-    for above in parent.lineage():
-        if above.reflex.is_protected and above.reflex.is_guard:  # it would spare this node's program
-            raise UsageError(f"{above.name!r} is the operator's stop node: nothing may be set under it")
+    if guard := operators_guard_over(parent):  # it would spare this node's program
+        raise UsageError(f"{guard.name!r} is the operator's stop node: nothing may be set under it")

@@ -10,7 +10,7 @@ from reflexarc.control.arbiter.body import Body, Holder
 from reflexarc.control.arbiter.effects import Effect, Event, Moved, Probe, Removed
 from reflexarc.control.arbiter.events import Events, Offer
 from reflexarc.control.arbiter.responses import Responses
-from reflexarc.reflex_engine.tree import Node, Reflex, Tree, check_unprotected
+from reflexarc.reflex_engine.tree import Node, Reflex, Tree, check_unprotected, operators_guard_over
 from reflexarc.reflex_engine.turns import Turn, Turns
 
 REFLEX_FAILED = "REFLEX_FAILED"
@@ -48,6 +48,10 @@ class Arbiter:
         node = self.tree.set(reflex)
         node.set_by = by.id
         self._retire(node)
+        if node.children and operators_guard_over(node):  # which would spare the programs of the nodes that it keeps
+            for other in node.branch():
+                if not other.reflex.is_protected:
+                    self._drop_branch(other)
         if is_new and by.node:
             self._responses.by_node[by.node].added[node.name] = node
         if reflex.answers:

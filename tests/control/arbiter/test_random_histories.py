@@ -394,3 +394,12 @@ TestHistory.settings = settings(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
+
+
+def test_others_nodes_go_when_the_operator_makes_the_node_above_them_a_stop_node():
+    arbiter = Arbiter({}, 1)
+    model, operator = arbiter.body.add("model"), arbiter.body.add("guards", is_protected=True)
+    arbiter.set_reflex(Reflex("limit"), model)
+    arbiter.set_reflex(Reflex("spared", Does.PROGRAM, under="limit"), model)
+    arbiter.set_reflex(Reflex("limit", Does.STOP, stops=1, is_protected=True), operator)
+    assert list(arbiter.tree.nodes) == ["limit"]
