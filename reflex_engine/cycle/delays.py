@@ -82,7 +82,16 @@ def has_waiting(plan: Plan, execution: Execution) -> bool:
 
 
 @native
-def empty_rings(plan: Plan, execution: Execution) -> None:
-    execution.unqueued = 0
+def take_back_waiting(plan: Plan, execution: Execution) -> None:
+    """It has lost the body, so what has not been sent is to be decided again, and its time does not count."""
+    is_waiting, unsent_seconds = has_waiting(plan, execution), execution.elapsed
+    execution.decisions = 0 if execution.max_steps and is_waiting else execution.steps
     for index in range(plan.device_count):
+        device = plan.devices[index]
+        if execution.devices & 1 << index:  # the least of them, so that no device is driven for too long
+            cycles = min(device.delay, execution.delayed_cycles[index])
+            unsent_seconds = min(unsent_seconds, cycles * (device.step_seconds or device.period_ns / 1e9))
         execution.delayed_cycles[index] = execution.empty_at[index] = 0
+    execution.unqueued = 0
+    if is_waiting:
+        execution.elapsed, execution.is_draining = execution.elapsed - unsent_seconds, False

@@ -3,7 +3,7 @@
 from reflexarc.reflex_engine.cycle.arbiter_link import report
 from reflexarc.reflex_engine.cycle.asking import ask_and_wait
 from reflexarc.reflex_engine.cycle.budgets import enter_protected, leave_protected
-from reflexarc.reflex_engine.cycle.delays import delay_output, empty_rings, has_waiting, is_delayed, place_of
+from reflexarc.reflex_engine.cycle.delays import delay_output, has_waiting, is_delayed, place_of, take_back_waiting
 from reflexarc.reflex_engine.cycle.edges import INSTANT
 from reflexarc.reflex_engine.cycle.endings import end, is_expired, lowest_bit
 from reflexarc.reflex_engine.cycle.functions import consult, is_answer, is_native, reads_have_changed
@@ -76,8 +76,7 @@ def _advance(plan: Plan, execution: Execution, taken: int) -> None:
     execution.is_active = _has_the_body(plan, execution, taken)
     if not execution.is_active:
         if was_active:  # what it had queued is out of date by the time that it goes on
-            execution.decisions = 0 if execution.max_steps and has_waiting(plan, execution) else execution.steps
-            empty_rings(plan, execution)
+            take_back_waiting(plan, execution)
             execution.row_count = execution.ticks = execution.latest = execution.output = 0
             execution.has_decision = execution.is_unsent = execution.has_until_answer = False
         if plan.is_rehearsal and execution.is_armed and plan.acknowledged == plan.reported:

@@ -2,7 +2,7 @@ import pytest
 from waiting import escalates, eventually
 
 import reflexarc
-from reflexarc import Driver, Input, Profile, Signal, act, facts, get_state, run_controller, set_reflex, sleep
+from reflexarc import Driver, Input, Profile, Signal, act, facts, get_state, run_controller, set_reflex, sleep, spawn
 from reflexarc.testing import Rig
 
 SPEED = {"speed": Input(-1, 1, safe=0.0)}
@@ -49,6 +49,12 @@ def test_a_delayed_command_waits_its_cycles_and_can_be_vetoed_until_it_is_sent()
         assert speeds(rig) == [0, 0, 0, 1]
         run_controller(lambda view: {"speed": 0.5 + view["elapsed"]}, max_seconds=0.02)
         assert speeds(rig)[4:] == pytest.approx([0, 0, 0, 0.5, 0.51])
+
+        for taken_at in (0.02, 0.06):  # commands that a pause throws away are made up for
+            sent = len(rig.commands)
+            spawn(lambda seconds=taken_at: (sleep(seconds), act({"speed": 0.25})), priority=1)
+            run_controller(lambda view: {"speed": 0.75}, max_seconds=0.05, resume=True)
+            assert speeds(rig)[sent:].count(0.75) == 5
 
         facts.set("veto_at", get_state()["time"] + 0.015)
         set_reflex("veto", lambda view: view["time"] > view["facts"]["veto_at"], "stop")
