@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from reflexarc.drivers.driver import EPISODE_ENDED
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.shipping import ship
 from reflexarc.reflex_engine.parcel import pack
@@ -89,11 +90,16 @@ class Entry:
         return self.state()["report"]
 
     def wait(self, timeout: float | None = None) -> Any:
-        """Its result, or `None` if it was cancelled or still runs. If it failed, this raises `ENTRY_FAILED`."""
+        """Its result, or `None` if it was cancelled or still runs.
+
+        If it failed, this raises `ENTRY_FAILED`, or `EPISODE_ENDED` if that is what ended it.
+        """
         state = self._known(messages.Join(self.id, arguments.optional_seconds("timeout", timeout)))
-        if state["status"] == "failed":
-            reason = f"{state['name']} failed: {state['error']}"
-            raise Escalation(ENTRY_FAILED, {"reason": reason, "entry": self.id, "report": state["report"]})
+        if state["status"] == "failed" and (report := state["report"]):
+            event, how = ENTRY_FAILED, f"failed: {state['error']}"
+            if report["ended"] == EPISODE_ENDED:  # or a caller would try again, in the next episode
+                event, how = EPISODE_ENDED, "ended with the episode"
+            raise Escalation(event, {"reason": f"{state['name']} {how}", "entry": self.id, "report": report})
         return state["result"]
 
     def output(self, chars: int = 2000) -> str:

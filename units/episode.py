@@ -23,7 +23,8 @@ MAX_TASK_CHARS = 20_000
 def show(image: ArrayLike) -> None:
     """Show the model a picture: an array of (height, width), or with a third axis of grey, RGB or RGBA.
 
-    Bytes are taken as they are. Other numbers run from 0 to 1, or else from their least to their greatest.
+    Bytes are taken as they are. Other numbers run from 0 to 1, or in colour from 0 to 255, or else from their least to
+    their greatest.
     """
     pixels = np.asarray(image)
     pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
@@ -46,6 +47,8 @@ def _as_bytes(pixels: np.ndarray) -> np.ndarray:
     low, high = (finite.min(), finite.max()) if finite.size else (0.0, 1.0)
     if low >= 0 and high <= 1:
         low, high = 0.0, 1.0
+    elif low >= 0 and high <= 255 and pixels.ndim == 3:
+        low, high = 0.0, 255.0
     shares = np.nan_to_num((pixels.astype(float) - low) / (high - low or 1.0))
     scaled: np.ndarray = (255 * shares.clip(0, 1)).round().astype(np.uint8)
     return scaled

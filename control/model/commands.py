@@ -61,7 +61,7 @@ def agent(
     """
     from reflexarc.control.commands.program_run import ARBITER_LOST, INTERRUPTED, ending_undisturbed
     from reflexarc.control.model.agent import Agent, checked_task
-    from reflexarc.control.model.wording import brief
+    from reflexarc.control.model.wording import word_result
     from reflexarc.control.printing import printable
     from reflexarc.drivers.errors import DeviceError
     from reflexarc.units.connection import RunEndedError
@@ -97,7 +97,7 @@ def agent(
                 outcome = working.do(task, max_turns=max_turns, max_seconds=max_seconds, max_tokens=max_tokens)
                 turns = f"{outcome.turns:,} turn{'s' * (outcome.turns != 1)}"
                 cost = f"{turns}, {outcome.tokens:,} tokens and {outcome.seconds:.0f} s"
-                result = f": {brief(outcome.result, 4000)}" if outcome.result is not None else ""
+                result = f": {word_result(outcome.result)}" if outcome.result is not None else ""
                 with contextlib.suppress(OSError):
                     print(printable(f"\n{outcome.ended} after {cost}{result}"), flush=True)
                 if outcome.ended in ("stopped", "endpoint_failed"):

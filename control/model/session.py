@@ -24,7 +24,7 @@ from reflexarc.control.model.prompt import build_prompt
 from reflexarc.control.model.seat import Seat
 from reflexarc.control.model.sub_agents import SubAgents
 from reflexarc.control.model.talk import Endpoint
-from reflexarc.control.model.wording import brief
+from reflexarc.control.model.wording import clipped, word_result
 from reflexarc.control.robot_file import Robot
 from reflexarc.control.run import open_run
 from reflexarc.control.run_handle import Run
@@ -34,6 +34,8 @@ from reflexarc.drivers.errors import UsageError
 from reflexarc.units import episode, namespace
 from reflexarc.units.library import Loadout
 from reflexarc.units.outcomes import Event
+
+_RECORDED_RESULT_CHARS = 100_000
 
 Side = Annotated[int, msgspec.Meta(ge=1, le=episode.LONGEST_SIDE)]
 
@@ -144,9 +146,10 @@ class Session:
 
     def wind_up(self, outcome: Outcome) -> None:
         self.run.end_episode(outcome.reason)
-        if not self._is_reflecting:
-            self.run.record("outcome", ended=outcome.ended, reason=outcome.reason, result=brief(outcome.result, 2000))
         self._sub_agents.end_all()
+        if not self._is_reflecting:
+            result = clipped(word_result(outcome.result), _RECORDED_RESULT_CHARS)
+            self.run.record("outcome", ended=outcome.ended, reason=outcome.reason, result=result)
 
     def _hear(self, item: Event | str) -> None:
         if isinstance(item, str):

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -62,6 +63,12 @@ def word_report(report: Mapping[str, Any], chars: int = 1500) -> str:
     text += {True: ", and achieved its purpose", False: ", and did not achieve its purpose"}.get(report.get("done"), "")  # type: ignore[arg-type]
     text += f". Error: {brief(report['error'], chars)}" if report.get("error") else ""
     return text + (f". Value: {brief(report['returned'], chars)}" if report.get("returned") is not None else "")
+
+
+def word_result(result: Any) -> str:
+    """For whoever set the task, so nothing is rounded or left out."""
+    with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
+        return result if isinstance(result, str) else repr(result)
 
 
 def word_outcome(outcome: Outcome) -> str:

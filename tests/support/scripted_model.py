@@ -247,7 +247,7 @@ set_reflex("the_ledge", lambda view: view["x"] > 3, reverse, under="at_an_edge",
 wait_until(lambda view: view["x"] < 3.5, max_seconds=10)
 sleep(0.1)
 """
-FINISHES = 'finish({"on_the_ground": not get_state()["fallen"], "backs_off": callable(back_off)})'
+FINISHES = 'finish({"on_the_ground": not get_state()["fallen"], "backs_off": callable(back_off), "at": 51.507351})'
 ROVER_TASK = [
     ("run_program", {"code": SETS_A_TREE}),
     ("run_program", {"code": DRIVES}),

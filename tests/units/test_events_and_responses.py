@@ -4,7 +4,7 @@ import pytest
 from rigs import CART, moves, node, on, rig_fixtures
 from waiting import escalates, named
 
-from reflexarc import act, at_priority, controller, drop_reflex, facts, set_reflex, sleep, spawn, wait_until
+from reflexarc import act, at_priority, controller, drop_reflex, facts, receive, set_reflex, sleep, spawn, wait_until
 
 shared, rig = rig_fixtures(CART)
 
@@ -112,9 +112,13 @@ def test_a_device_event_that_nobody_answers_is_a_notice_and_the_execution_goes_o
 
 def test_the_end_of_an_episode_ends_every_execution_and_every_wait_for_the_robot(rig):
     units = [spawn(program) for program in (moves(1, 10), lambda: sleep(10), lambda: wait_until(on("a")))]
+    units.append(spawn(units[0].wait))
+    listener = spawn(receive)
     rig.advance(0.02)
     rig.emit("EPISODE_ENDED")
-    assert [unit.report["ended"] for unit in units] == ["EPISODE_ENDED"] * 3
+    assert [unit.report["ended"] for unit in units] == ["EPISODE_ENDED"] * 4
+    listener.send("next")
+    assert listener.wait() == "next"
     assert act({"speed": 2})["steps"] == 1
 
 

@@ -53,6 +53,8 @@ def test_the_agent_does_a_task_and_keeps_the_key_to_itself(tmp_path):
         [message.fields for message in Trace(tmp_path / "run.mcap").messages(lambda topic: "model" in topic)]
     )
     assert "Your key is [key]" in recorded and "def back_off" in recorded and KEY not in recorded
+    outcome = next(Trace(tmp_path / "run.mcap").messages(lambda topic: topic == "/outcome"))
+    assert "51.507351" in outcome.fields["result"] and "'at': 51.507351}" in ran.stdout
 
 
 def test_a_mistake_in_naming_the_model_opens_no_device():

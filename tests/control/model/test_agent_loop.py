@@ -50,7 +50,7 @@ def test_a_model_hears_only_what_its_tree_could_not_handle(server):
     server.play(*(calls(name, **arguments) for name, arguments in ROVER_TASK))
     with Agent("sim:stepped-rover", server.model("anthropic"), quiet=True) as agent:
         outcome = agent.do("Find the ledge.")
-    assert outcome and outcome.result == {"on_the_ground": True, "backs_off": True}
+    assert outcome and outcome.result == {"on_the_ground": True, "backs_off": True, "at": 51.507351}
     assert (outcome.turns, outcome.tokens, len(server.asked)) == (5, 5000, 5)
     assert "Your task: Find the ledge." in server.told[0] and "Tree: empty" in server.told[0]
     check_rover_task(server.told[1:])
@@ -150,12 +150,14 @@ def stir(count):
 
 @pytest.mark.parametrize("sdk", APIS)
 def test_pictures_reach_a_model_that_takes_them(do, server, sdk):
-    shows = "for _ in range(6): show(np.full((3000, 30, 3), (1.0, 0, 0)))\nshow('a cat')"
+    shows = "for _ in range(6): show(np.full((3000, 30, 3), (1.0, 0, 0)))\n"
+    shows += "show(np.full((9, 9, 3), 200))\nshow('a cat')"
     do(runs(shows), Fails(400, "no images"), runs("show(np.eye(3))"), FINISH, model=server.model(sdk))
     _, shown, again, later = server.asked
-    picture = np.asarray(Image.open(io.BytesIO(base64.b64decode(shown.pictures[0]))))
+    picture, *_, grey = (np.asarray(Image.open(io.BytesIO(base64.b64decode(one)))) for one in shown.pictures)
+    assert np.allclose(grey, 200, atol=5)
     assert len(shown.pictures) == 4 and picture.shape[0] == 1024 and np.allclose(picture, (255, 0, 0), atol=5)
-    assert "Of 6 pictures" in shown.told and "show takes an array" in shown.told
+    assert "Of 7 pictures" in shown.told and "show takes an array" in shown.told
     assert not again.pictures and not later.pictures and "pictures are left out" in later.told
 
 
