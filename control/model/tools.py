@@ -80,7 +80,7 @@ def _plain(argument: dict[str, Any]) -> dict[str, Any]:
 
 def tool_called(name: str, arguments: str) -> Tool:
     if name not in _TOOLS:
-        raise UsageError(f"{unknown_name('tool', name[:80], _TOOLS)} The robot's own calls go inside a program.")
+        raise UsageError(f"the robot's own calls go inside a program, and {unknown_name('tool', name[:80], _TOOLS)}")
     try:
         return msgspec.json.decode(arguments, type=_TOOLS[name], strict=False)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
