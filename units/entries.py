@@ -7,7 +7,7 @@ from typing import Any
 from reflexarc.drivers.driver import EPISODE_ENDED
 from reflexarc.drivers.errors import UsageError
 from reflexarc.drivers.shipping import ship
-from reflexarc.reflex_engine.parcel import pack
+from reflexarc.reflex_engine.parcel import pack_condition
 from reflexarc.units import arguments, messages
 from reflexarc.units.arguments import Condition
 from reflexarc.units.connection import current
@@ -145,7 +145,7 @@ def spawn(
         messages.Program(ship(fn, f"the unit {name!r}")),
         name,
         0 if claims is None else arguments.channel_mask(run.layout, claims),
-        None if until is None else pack(run.layout, "until", ("condition", until)),
+        None if until is None else pack_condition(run.layout, "until", until),
         None if priority is None else arguments.priority(priority),
         bool(restart),
         arguments.optional_seconds("max_seconds", max_seconds),
@@ -161,7 +161,7 @@ def current_entry() -> Entry:
 def until(condition: Condition) -> None:
     """Say what this unit is for. Its report's `done` is whether `condition(view)` holds when it ends."""
     run = current()
-    run.request(messages.SetUntil(pack(run.layout, "until", ("condition", condition))))
+    run.request(messages.SetUntil(pack_condition(run.layout, "until", condition)))
 
 
 def receive(timeout: float | None = None) -> Any:
