@@ -2,7 +2,7 @@
 
 from reflexarc.drivers.frames import HEAD, STATE_HEAD, VERSION, Kind
 from reflexarc.reflex_engine.cycle.arbiter_link import bucket, report
-from reflexarc.reflex_engine.cycle.endings import end, end_those_that_drive, is_under_way
+from reflexarc.reflex_engine.cycle.endings import end, end_the_doomed, end_those_that_drive, is_under_way
 from reflexarc.reflex_engine.cycle.native import address_of, copy_slots, native, receive, same_slots, send, slot
 from reflexarc.reflex_engine.cycle.recording import record
 from reflexarc.reflex_engine.layout import DT, TIME
@@ -152,6 +152,7 @@ def follow_connection(plan: Plan, index: int) -> None:
     device = plan.devices[index]
     if device.connection != device.known_connection:
         _set_up(plan, index, False)
+        end_the_doomed(plan)  # now, because its next state may bring it back before a cycle has seen it down
         device.known_connection = device.connection
         device.sent = device.received = device.lost = device.trips = device.expected_by_ns = 0
         device.is_driven = device.is_streaming = device.is_current = False

@@ -2,10 +2,12 @@
 
 import contextlib
 import math
+import os
+import threading
 
 import pytest
 from rigs import CART, node, on, rig_fixtures
-from waiting import escalates, named
+from waiting import escalates, named, processes
 
 from reflexarc import (
     ClosedLoop,
@@ -231,6 +233,22 @@ def test_the_rig_fails_its_device_and_refuses_signals_that_it_lacks(rig):
         with pytest.raises(ValueError, match=message):
             rig.set(**signals)
     assert get_state()["x"] == 2
+
+
+def test_nothing_moves_on_after_a_fault_that_was_over_before_the_cycle_heard_of_it(rig):
+    (cycle,), (worker,), cores = processes("reactive"), processes("worker"), os.sched_getaffinity(0)
+    threads = [thread.id for process in (cycle, worker) for thread in process.threads()]
+    for thread in threads:  # on one core, the device answers before the cycle goes on
+        os.sched_setaffinity(thread, {min(cores)})
+    unit = spawn(lambda: act({"speed": 1}, 10))
+    rig.advance(0.02)
+    cycle.suspend()
+    threading.Timer(0.05, cycle.resume).start()
+    rig.fault()
+    for thread in threads:
+        os.sched_setaffinity(thread, cores)
+    rig.advance(0.02)
+    assert (unit.status, rig.commands[-1]["speed"]) == ("failed", 0)
 
 
 def test_a_rig_steps_a_real_devices_profile_and_can_be_read_once_closed():
