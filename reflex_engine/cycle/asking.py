@@ -80,7 +80,7 @@ def last_asked_version(plan: Plan) -> int:
 
 @native
 def is_rest_owed(plan: Plan) -> bool:
-    """Whether an interpreter is free again that was too busy for the rest of the tree."""
+    """Whether an interpreter is free again that was too busy, or not ready, for the rest of the tree."""
     is_owed = False
     for index in range(LANES):
         is_owed |= plan.lanes[index].rest_is_owed != 0 and not plan.lanes[index].asked_ns
@@ -152,6 +152,9 @@ def _take_answers_of(plan: Plan, lane: Lane, reached: int) -> None:
                 _take_answer(plan, lane, asked, question, max(outcome, Outcome.FALSE.value))
             if not is_answer(outcome):
                 plan.is_behind = True
+                # It was still starting, or loading the function. A slow device's next state may be long in coming.
+                was_not_ready = outcome == Outcome.UNANSWERED and (index < reached or not reached)
+                lane.rest_is_owed |= was_not_ready and lane.phase == Phase.REST and not plan.is_stepped
                 if is_scheduled(plan, function):
                     note(plan, Marks.NOT_ANSWERED.value, asked.row, lane.version)
 
