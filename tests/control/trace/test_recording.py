@@ -28,6 +28,15 @@ class Scanner(Driver):
         return {"scan": np.random.default_rng().random(4000)}
 
 
+class SteppedScanner(Scanner):
+    """Its time waits for the recorder, so no state is dropped."""
+
+    profile = Profile(step_seconds=0.01, physical=False, state=Scanner.profile.state)
+
+    def write(self, command):
+        pass
+
+
 class Nudge(reflexarc.ClosedLoop):
     def do(self):
         act({"speed": 0.125})
@@ -133,17 +142,14 @@ def test_a_recorder_that_is_stuck_holds_no_cycle_up_and_what_it_missed_is_counte
 
 
 def test_a_long_run_keeps_its_newest_records_within_its_limit(tmp_path):
-    (tmp_path / "robot.toml").write_text(f'trace_mb = 8\n[devices.scanner]\ndriver = "{__file__}:Scanner"\n')
-    with reflexarc.start(tmp_path / "robot.toml", trace=tmp_path / "long.mcap") as run:
-        set_reflex("scan", lambda view: view["scan"].min() < 0)
-        eventually(lambda: run.timing().cycles > 400)
-        reflexarc.drop_reflex()
-        facts.set("last", True)
-        sleep(0.1)
+    (tmp_path / "robot.toml").write_text(f'trace_mb = 8\n[devices.scanner]\ndriver = "{__file__}:SteppedScanner"\n')
+    with reflexarc.start(tmp_path / "robot.toml", trace=tmp_path / "long.mcap"):
+        sleep(3)
     parts = [tmp_path / "long.earlier.mcap", tmp_path / "long.mcap"]
     assert sum(part.stat().st_size for part in parts) < 12 << 20
     assert Trace(parts[1]).header["part"] > 2
-    assert topics(parts[0], "/facts") | topics(parts[1], "/facts")
+    steps = [round(100 * state.time) for part in parts for state in Trace(part).messages("/state".__eq__)]
+    assert sorted(set(steps)) == list(range(steps[0], 301))
 
 
 def test_old_traces_make_room_and_no_other_file_is_overwritten(monkeypatch, tmp_path):
