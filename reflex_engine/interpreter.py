@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from reflexarc.drivers.confinement import Walls, restrict_calls, restrict_files
-from reflexarc.drivers.errors import explain
+from reflexarc.drivers.errors import UsageError, explain
 from reflexarc.drivers.kernel import INTERPRETER_PRIORITY, enter_realtime, leave_realtime
 from reflexarc.drivers.leash import Aborted, Leash
 from reflexarc.drivers.slots import CommandError, Slots, encode_plain
@@ -94,6 +94,8 @@ class Interpreter:
                 self._take_over(order.reason)
 
     def _load_parcel(self, order: orders.Define) -> Any:
+        if order.is_fatal:
+            raise UsageError("an interpreter ended while loading it")
         self._loading.value = order.serials[0]
         try:
             return pickle.loads(order.pickled)
@@ -105,6 +107,8 @@ class Interpreter:
         self._share_the_processor(time.monotonic_ns())
         exchange = self._exchange
         if exchange.asked == exchange.answered:
+            if exchange.asked:  # the last one may have died between answering and ringing
+                os.eventfd_write(self._answer_bell, 1)
             return
         reached = exchange.reached
         if reason and reached < exchange.count and exchange.questions[reached].serial == exchange.interpreting:

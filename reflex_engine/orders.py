@@ -50,6 +50,7 @@ class Define(Order):
     serials: list[int]
     roles: list[Role]
     pickled: bytes
+    is_fatal: bool = False  # loading it has ended an interpreter
 
 
 class Forget(Order):

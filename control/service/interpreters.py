@@ -93,7 +93,7 @@ class Interpreters:
         self._reactor.close_stream(link)
         serial = int.from_bytes(os.pread(loading, 8, 0), sys.byteorder)
         os.close(loading)
-        if serial and code not in (-signal.SIGKILL, -STUCK_SIGNAL):  # or it would end each new one too
+        if serial and code not in (-signal.SIGKILL, -STUCK_SIGNAL):
             self._on_unloadable(serial, f"its interpreter {describe_exit(code)} while loading it")
         was_in_service = self._running[0].link is link
         self._running = [interpreter for interpreter in self._running if interpreter.link is not link]

@@ -85,7 +85,10 @@ class Nodes:
         def plant() -> None:
             node = run.arbiter.set_reflex(reflex, unit.principal.holder)
             when = next(iter(condition), None)
-            self._plant(_Planted(node, request, unit.is_confined, condition=when, control=control))
+            planted = _Planted(node, request, unit.is_confined, condition=when, control=control)
+            self._plant(planted)
+            if when and when.fault:  # while the call waited for the compiler
+                self._on_fault(planted, when)
             call.reply()
 
         def forget() -> None:

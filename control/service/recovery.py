@@ -66,5 +66,7 @@ class Recovery:
 
     def _on_unloadable(self, lane: int, serial: int, reason: str) -> None:
         function = self._run.functions.by_serial.get(serial)
-        if function and function.lane == lane and not function.fault:
-            self._run.functions.fault(function, reason)
+        if function and function.lane == lane:
+            function.definition.is_fatal = True  # a stop node stays, and would end each new interpreter too
+            if not function.fault:
+                self._run.functions.fault(function, reason)

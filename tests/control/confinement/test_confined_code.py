@@ -32,12 +32,14 @@ from reflexarc import (
     facts,
     get_state,
     receive,
+    reflexes,
     run_controller,
     sense,
     set_reflex,
     sleep,
     spawn,
     stream,
+    wait_until,
 )
 from reflexarc.control.service.executions import MAX_UNITS_EXECUTIONS
 from reflexarc.control.trace.reader import Trace
@@ -246,18 +248,22 @@ def test_a_function_that_kills_its_interpreter_faults_only_itself(run):
     assert all(process.is_running() for process in trusted)
 
 
-def test_a_function_that_kills_its_interpreter_as_it_is_loaded_is_blamed(run):
+@pytest.mark.parametrize("do", [None, "stop"])
+def test_a_function_that_kills_its_interpreter_as_it_is_loaded_is_blamed(run, do):
     class Fatal:
         def __reduce__(self):
             return os._exit, (4,)
 
     def program():
         fatal = Fatal()
-        set_reflex("mine", lambda view: fatal is None, None)
+        set_reflex("mine", lambda view: fatal is None, do)
 
+    told = len(named(run.events, "REACTIVE_FAULT"))
     confined(run, program)
-    eventually(lambda: "status 4 while loading it" in str(run.overview()["faults"]))
-    assert confined(run, lambda: run_controller(lambda view: json.loads("{}"), max_seconds=0.02)["steps"]) == 2
+    (fault,) = eventually(lambda: named(run.events, "REACTIVE_FAULT")[told:])
+    assert "status 4 while loading it" in fault.detail["reason"]
+    assert confined(run, lambda: wait_until(lambda view: json.loads("true"))["done"])
+    assert [one["holds"] for one in reflexes() if one["name"] == "mine"] == ([True] if do else [])
 
 
 def test_a_full_scratch_folder_takes_no_more_until_it_is_cleared(run):
