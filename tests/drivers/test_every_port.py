@@ -15,7 +15,8 @@ from wires import PORTS, NullModem, cart_on, free_address, listening_worker
 import reflexarc
 from reflexarc import DeviceError, act, get_state, hold, profile, run_controller, set_reflex, sleep, spawn
 
-on_every_port = pytest.mark.parametrize("port", PORTS)
+# Once connected, ipc:// and loopback are the same code.
+on_every_port = pytest.mark.parametrize("port", [port for port in PORTS if port != "ipc"])
 
 
 @contextlib.contextmanager
@@ -32,7 +33,7 @@ def once_moving(cart, order):
     spawn(lambda: (eventually(lambda: cart.is_moving), cart.order(order)))
 
 
-@on_every_port
+@pytest.mark.parametrize("port", PORTS)
 def test_states_commands_and_refusals_cross_the_port(port, cart):
     with run_on(port, cart):
         assert profile().inputs["tau"].high == [5, 6, 7]
