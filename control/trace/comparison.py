@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from reflexarc.reflex_engine.layout import Layout
-from reflexarc.reflex_engine.tape import BEHIND, SENT, Marks, marks_in
+from reflexarc.reflex_engine.tape import BEHIND, MARK, SENT, Marks, marks_in
 
 _TOLERANCE = 1e-9  # compiled and interpreted sums can differ in their last bits
 
@@ -23,12 +23,19 @@ class Cycles:
 
 
 def read_cycles(tape: bytearray) -> Cycles:
-    """Read it up to its first gap, which is cut off, and strike out the calls that were taken back."""
+    """Read it up to its first gap, which is cut off, and strike out the calls that were taken back.
+
+    A call that was made between two cycles is moved into the first, whose state it saw.
+    """
     cycles, command, end = Cycles(), b"", 0
     calls: dict[int, int] = {}  # where each function's latest call is marked
+    cycle_at, late = 0, defaultdict[int, list[int]](list)  # the calls after a cycle's mark, by that mark's place
     data = bytes(tape)
     for kind, subject, code, time, start, mark_end in marks_in(data):
         if kind == _CYCLE:
+            if cycles.numbers[-1:] == [subject]:  # it was finished late, and those calls were its own
+                late.pop(cycle_at, None)
+            cycle_at = end
             if code & SENT:
                 command = data[start:mark_end]
             if code & BEHIND:
@@ -38,6 +45,8 @@ def read_cycles(tape: bytearray) -> Cycles:
             cycles.commands.append(command)
         elif kind == _CALLED:
             calls[subject] = end
+            if cycles.numbers[-1:] == [code]:
+                late[cycle_at].append(end)
         elif kind == _EDGE:
             cycles.edges[code >> 1].append((subject, bool(code & 1)))
         elif kind == _NOT_ANSWERED and subject in calls:
@@ -45,6 +54,9 @@ def read_cycles(tape: bytearray) -> Cycles:
         elif kind == _DROPPED:
             break
         end = mark_end
+    for to, places in late.items():
+        for at in places:
+            tape[to : at + MARK.size] = tape[at : at + MARK.size] + tape[to:at]
     del tape[end:]
     return cycles
 
